@@ -11,7 +11,8 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_distances, pairwis
 
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.errors import InputError
-from ratioopt.problems._partitions.kernels import dense, row_blocks, squared_norms
+from ratioopt._rows.kernels import blocks
+from ratioopt.problems._partitions.kernels import dense, squared_norms
 
 NAMES = (*kernel_metrics(), "precomputed")
 _SHIFT_INVARIANT = ("linear", "rbf", "laplacian")  # linear: as far as distances go
@@ -55,7 +56,7 @@ class KernelFunction:
         """`function` of the prepared rows, of shape (n, width). It may use `span` entries a row."""
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.prepare(X[:1]))
         result = np.empty((X.shape[0], width))
-        for block in row_blocks(X.shape[0], max(span, 1 if stays_sparse else X.shape[1])):
+        for block in blocks(X.shape[0], max(span, 1 if stays_sparse else X.shape[1])):
             result[block] = function(self.prepare(X[block]))
         return result
 
@@ -82,8 +83,8 @@ class KernelFunction:
             return np.ones(A.shape[0])
         if callable(self.kernel) and not _takes_matrices(self._call, A):
             return self._checked([self._call(a, a) for a in dense(A)], A.shape[:1])
-        blocks = (A[start : start + 128] for start in range(0, A.shape[0], 128))
-        return np.concatenate([self(block, block).diagonal() for block in blocks])
+        parts = (A[part] for part in blocks(A.shape[0], 1, 128))
+        return np.concatenate([self(rows, rows).diagonal() for rows in parts])
 
     def _call(self, A: Any, B: Any) -> Any:
         assert callable(self.kernel)

@@ -1,7 +1,6 @@
 """The two ways to hold a kernel: as its Gram matrix, or as the features behind it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,12 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError, warn
 from ratioopt._core.inputs import as_symmetric, check_memory, is_dask
 from ratioopt._numerics.linalg import eigh
+from ratioopt._rows.kernels import blocks
 
-_BLOCK_ENTRIES = 2**20  # of a temporary array
 _CACHED_ENTRIES = 2**17  # of gathered rows that are used at once
 MANY_CLUSTERS = 32  # above this, a sparse product with their members beats a dense one
 _PROBED_POINTS = 200  # enough to tell distances from a kernel
 _ZERO_DISTANCE = 1e-3  # of the largest: the root of float32's rounding
-
-
-def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
-    """Cut `n_rows` rows into slices, each small enough for a temporary of that `width`."""
-    step = max(1, _BLOCK_ENTRIES // max(1, width))
-    return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
 def squared_norms(X: Any) -> Array:
@@ -93,7 +86,7 @@ class GramKernel(Kernel):
 
     def squared_norm(self) -> float:
         w = self.weights
-        return sum(float(w[b] @ self.K[b] ** 2 @ w) for b in row_blocks(self.n, self.n))
+        return sum(float(w[b] @ self.K[b] ** 2 @ w) for b in blocks(self.n, self.n))
 
 
 class FeatureKernel(Kernel):
@@ -118,8 +111,8 @@ class FeatureKernel(Kernel):
         A = scipy.sparse.diags_array(np.sqrt(self.weights)) @ self.X
         A = A.T if A.shape[1] < self.n else A
         A, transposed = (A.tocsr(), A.T.tocsr()) if scipy.sparse.issparse(A) else (A, A.T)
-        blocks = row_blocks(A.shape[0], A.shape[0] // 8)
-        return sum(float(squared_norms(A[b] @ transposed).sum()) for b in blocks)
+        parts = blocks(A.shape[0], A.shape[0] // 8)
+        return sum(float(squared_norms(A[b] @ transposed).sum()) for b in parts)
 
 
 def linear_kernel(X: Any, weights: Array | None = None) -> Kernel:

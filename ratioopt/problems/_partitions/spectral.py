@@ -14,7 +14,8 @@ from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.clock import out_of_time, seconds_left
 from ratioopt._numerics.krylov import block_krylov
 from ratioopt._numerics.linalg import complement, eigh, polar
-from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel, dense, row_blocks
+from ratioopt._rows.kernels import blocks
+from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel, dense
 from ratioopt.problems._partitions.partition import nearest_labels
 
 _EXACT_SIZE = 1024  # the largest eigenproblem that is solved in full
@@ -56,7 +57,7 @@ def _from_scatter(kernel: FeatureKernel, count: int) -> tuple[float, Array, Arra
     X, w = kernel.X, kernel.weights
     root, mean = np.sqrt(w)[:, None], w @ X / w.sum()
     scatter = np.zeros((X.shape[1], X.shape[1]))
-    for block in row_blocks(*X.shape):
+    for block in blocks(*X.shape):
         rows = root[block] * (dense(X[block]) - mean)
         scatter += rows.T @ rows
     values, directions = eigh(scatter)
