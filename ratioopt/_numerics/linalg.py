@@ -90,6 +90,10 @@ def polar(matrix: Array) -> Array:
     return left @ right
 
 
+def dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
 def real_form(matrix: Any) -> Any:
     """The real matrix, dense or sparse, that acts on stacked arrays as `matrix` does on complex."""
     blocks = [[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]

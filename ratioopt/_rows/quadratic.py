@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
 from ratioopt._core.arrays import Array, scale_rows
 from ratioopt._core.inputs import Matrix
+from ratioopt._numerics.linalg import dense
 from ratioopt._rows.rows import Rows, joint_adjoint, joint_gram
 
 
@@ -59,11 +59,8 @@ class LazyMatrix:
         if self.grams:
             total += joint_gram(self.grams, dtype)
         for factor, matrix in self.matrices:
-            if sparse.issparse(matrix):
-                matrix = matrix.toarray()
-            total += factor * (
-                matrix if isinstance(matrix, np.ndarray) else matrix @ np.eye(self.size)
-            )
+            is_array = isinstance(matrix := dense(matrix), np.ndarray)
+            total += factor * (matrix if is_array else matrix @ np.eye(self.size))
         return total
 
     def thinned(self, n_rows: int) -> "LazyMatrix":

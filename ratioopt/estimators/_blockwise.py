@@ -72,10 +72,6 @@ def in_memory(X: Matrix) -> Matrix:
     return X.compute() if is_dask(X) else to_host(X)
 
 
-def dense(block: Matrix) -> Array:
-    return block.toarray() if sparse.issparse(block) else block
-
-
 def scale_columns(block: Matrix, factors: Array) -> Matrix:
     return sparse.csr_array(block * factors) if sparse.issparse(block) else block * factors
 

@@ -14,7 +14,8 @@ from scipy import sparse
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._core.device import DeviceArray
 from ratioopt._core.inputs import Matrix
-from ratioopt.estimators._blockwise import dense, in_memory, row_blocks, scale_columns
+from ratioopt._numerics.linalg import dense
+from ratioopt.estimators._blockwise import in_memory, row_blocks, scale_columns
 
 _SPREAD_QUANTILE = 0.8  # of a column's nonzero deviations, so a fifth of them may be wild
 # In spreads, which is 3.2 Gaussian standard deviations. No two small integers have this ratio, so

@@ -15,10 +15,9 @@ from scipy import sparse
 from ratioopt._core.arrays import EPS, Array, select
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, check_memory
-from ratioopt._numerics.linalg import eigh, fix_signs
+from ratioopt._numerics.linalg import dense, eigh, fix_signs
 from ratioopt._rows.points import blocks
 from ratioopt.estimators._blockwise import (
-    dense,
     in_memory,
     is_memory_mapped,
     map_rows,

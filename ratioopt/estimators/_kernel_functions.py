@@ -11,8 +11,9 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_distances, pairwis
 
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.errors import InputError
+from ratioopt._numerics.linalg import dense
 from ratioopt._rows.kernels import blocks
-from ratioopt.problems._partitions.kernels import dense, squared_norms
+from ratioopt.problems._partitions.kernels import squared_norms
 
 NAMES = (*kernel_metrics(), "precomputed")
 _SHIFT_INVARIANT = ("linear", "rbf", "laplacian")  # linear: as far as distances go

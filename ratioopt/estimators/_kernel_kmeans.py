@@ -28,7 +28,7 @@ from ratioopt._core.inputs import (
     is_dask,
 )
 from ratioopt._core.stored import Stored
-from ratioopt._numerics.linalg import eigh
+from ratioopt._numerics.linalg import dense, eigh
 from ratioopt.estimators._cluster_checks import (
     ROUNDING,
     read_links,
@@ -49,7 +49,6 @@ from ratioopt.problems._partitions.kernels import (
     Kernel,
     as_gram,
     check_gram_fits,
-    dense,
     linear_kernel,
 )
 from ratioopt.problems._partitions.links import Links

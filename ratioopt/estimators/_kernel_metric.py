@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from ratioopt._core.arrays import TINY, Array, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, as_choice, as_count, as_matrix, as_positive
+from ratioopt._numerics.linalg import dense
 from ratioopt._rows import as_rows
 from ratioopt._rows.points import blocks
 from ratioopt.estimators._base import Seed
-from ratioopt.estimators._blockwise import dense, map_rows, scale_columns
+from ratioopt.estimators._blockwise import map_rows, scale_columns
 from ratioopt.estimators._conditioning import (
     Conditioned,
     affordable_dimension,

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.device import DeviceArray
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, as_matrix, as_rank, check_memory, is_dask
+from ratioopt._numerics.linalg import dense
 from ratioopt.estimators._base import MetricLearner
 from ratioopt.estimators._blockwise import map_rows
 from ratioopt.estimators._inputs import checked_features
@@ -89,7 +89,7 @@ def mahalanobis_distance(
     u, v : array_like or sparse row, of p entries
     squared : bool
     """
-    first, second = _as_point(u), _as_point(v)
+    first, second = (np.asarray(dense(point), dtype=float).ravel() for point in (u, v))
     if not len(first) == len(second) == components.shape[1]:
         raise InputError(
             f"The metric takes two points of {components.shape[1]} features, but these have "
@@ -101,10 +101,6 @@ def mahalanobis_distance(
 
 mahalanobis_distance.__module__ = "ratioopt.estimators"  # the path that pickles name
 _distance = mahalanobis_distance  # the one that pickles of 0.1.0 name
-
-
-def _as_point(point: Matrix) -> Array:
-    return np.asarray(point.toarray() if sparse.issparse(point) else point, dtype=float).ravel()
 
 
 def _product(columns: Array, block: Matrix) -> Array:

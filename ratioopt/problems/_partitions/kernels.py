@@ -9,7 +9,7 @@ import scipy.sparse
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError, warn
 from ratioopt._core.inputs import as_symmetric, check_memory, is_dask
-from ratioopt._numerics.linalg import eigh
+from ratioopt._numerics.linalg import dense, eigh
 from ratioopt._rows.kernels import blocks
 
 _CACHED_ENTRIES = 2**17  # of gathered rows that are used at once
@@ -23,10 +23,6 @@ def squared_norms(X: Any) -> Array:
     if scipy.sparse.issparse(X):
         return np.asarray(X.multiply(X).sum(axis=1)).ravel()
     return np.einsum("ij,ij->i", X, X)
-
-
-def dense(A: Any) -> Array:
-    return A.toarray() if scipy.sparse.issparse(A) else A
 
 
 class Kernel(ABC):

@@ -13,9 +13,9 @@ import scipy.linalg
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.clock import out_of_time, seconds_left
 from ratioopt._numerics.krylov import block_krylov
-from ratioopt._numerics.linalg import complement, eigh, polar
+from ratioopt._numerics.linalg import complement, dense, eigh, polar
 from ratioopt._rows.kernels import blocks
-from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel, dense
+from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel
 from ratioopt.problems._partitions.partition import nearest_labels
 
 _EXACT_SIZE = 1024  # the largest eigenproblem that is solved in full
