@@ -14,10 +14,10 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError, warn
 from ratioopt._core.inputs import as_rng
 from ratioopt._core.stored import Stored
+from ratioopt._numerics.components import components
 from ratioopt.estimators._base import MetricLearner, Seed
 from ratioopt.estimators._interrupts import finishes_first
 from ratioopt.estimators._metric import RobustMetricLearner
-from ratioopt.estimators._supervision import chains
 from ratioopt.links import links_from_pairs
 
 _FOLDS = 4  # with more, few dissimilar pairs have both points in one fold
@@ -137,7 +137,7 @@ def _splits(
 
     Where few lie wholly inside, one end will do.
     """
-    groups = chains(must, n_rows)
+    groups = components(n_rows, must)
     if np.bincount(groups).max() * _FEW_CLASSES > n_rows:
         groups = np.arange(n_rows)
     folds = rng.permutation(groups.max() + 1)[groups] % _FOLDS

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from ratioopt._core.arrays import Array, select
 from ratioopt._core.device import to_host, wrapped
 from ratioopt._core.errors import InputError, warn
 from ratioopt._core.inputs import Matrix, as_array, as_count, as_links, as_weights
 from ratioopt._core.labels import UNLABELLED, as_classes
+from ratioopt._numerics.components import components
 from ratioopt._rows import Rows, link_rows
 from ratioopt.links import sample_links
 from ratioopt.problems._subspace.differences import warn_of_contradictions
@@ -257,14 +257,6 @@ def _from_classes(
 def random_links(n_rows: int, must: Links, rng: np.random.Generator) -> Links:
     """Random pairs that no chain of must-links joins. Most of them are of different classes."""
     pairs = rng.integers(n_rows, size=(max(len(must), _LINK_RANGE[0]), 2))
-    groups = chains(must.pairs, n_rows)[pairs]
+    groups = components(n_rows, must.pairs)[pairs]
     apart = groups[:, 0] != groups[:, 1]
     return Links.drawn(np.sort(pairs[apart] if apart.any() else pairs, axis=1))
-
-
-def chains(must: Array, n_rows: int) -> Array:
-    """A number for each row, shared by the rows that must-links connect."""
-    from scipy.sparse.csgraph import connected_components
-
-    graph = sparse.coo_array((np.ones(len(must)), must.T.astype(np.int32)), (n_rows, n_rows))
-    return connected_components(graph, directed=False)[1]

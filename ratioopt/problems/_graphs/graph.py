@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._core.arrays import Array
+from ratioopt._numerics.components import components
 
 _JITTER = 0.5  # how much chance adds to an edge's rating, so that each contraction differs
 _LEAST_SHRINK = 0.9  # a contraction that leaves more of the nodes than this is the last
@@ -60,10 +61,7 @@ class Graph:
         best = np.zeros(self.n)
         np.maximum.at(best, self.tails, ratings)
         chosen = np.flatnonzero((ratings == best.take(self.tails)) & (ratings > 0))
-        joins = sparse.coo_array(
-            (np.ones(len(chosen)), (self.tails[chosen], heads[chosen])), shape=self.edges.shape
-        )
-        return sparse.csgraph.connected_components(joins, directed=False)[1].astype(np.intp)
+        return components(self.n, np.c_[self.tails[chosen], heads[chosen]]).astype(np.intp)
 
 
 class Level(NamedTuple):

@@ -11,10 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy import sparse
 
 from ratioopt._core.arrays import TINY, Array
+from ratioopt._numerics.components import components
 from ratioopt.problems._partitions.kernels import FeatureKernel
 from ratioopt.problems._partitions.partition import Work, nearest_labels
 from ratioopt.problems._partitions.seeding import draw, kmeans_plus_plus
@@ -87,8 +86,7 @@ def _join(columns: Array, weights: Array, best: Array, other: Array) -> Array | 
     The parts in which they differ in their number of clusters are taken together.
     """
     k = best.max() + 1
-    overlaps = scipy.sparse.coo_array((weights, (best, k + other)), shape=(2 * k, 2 * k))
-    parts = sparse.csgraph.connected_components(overlaps, directed=False)[1]
+    parts = components(2 * k, np.c_[best, k + other])
     is_even = np.bincount(parts[:k]) == np.bincount(parts[k:])
     parts = np.where(is_even[parts], parts + 1, 0)[best]
     old, new = (np.bincount(parts, _means(columns, weights, each, k)[1]) for each in (best, other))

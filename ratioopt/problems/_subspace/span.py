@@ -8,6 +8,7 @@ from scipy import sparse
 
 from ratioopt._core.arrays import Array, norm, select
 from ratioopt._core.tolerances import DENSE_LIMIT
+from ratioopt._numerics.components import components
 from ratioopt._numerics.linalg import complement, eigh, svd
 from ratioopt._numerics.rank import (
     EVEN_UNITS,
@@ -148,23 +149,16 @@ def _grams_along(group: list[Rows], guess: Array, zeros: Array, few: int) -> lis
     return [rows.gram(dtype=float) for rows in Rows.in_basis(group, guess)]
 
 
-def _components(n: int, pairs: Array) -> Array:
-    from scipy.sparse.csgraph import connected_components
-
-    graph = sparse.coo_array((np.ones(len(pairs)), pairs.T.astype(np.int32)), shape=(n, n))
-    return connected_components(graph, directed=False)[1]
-
-
 def forest_of(*group: Rows) -> Rows:
     """At most n - 1 links with the same span: each linked row to its component's first."""
     first = group[0]
     if first.index.shape[1] == 1:
         return first
     n, pairs = first.points.shape[0], np.concatenate([rows.index for rows in group])
-    labels = _components(n, pairs[:: max(1, len(pairs) // (_JOINING_LINKS * n))])
+    labels = components(n, pairs[:: max(1, len(pairs) // (_JOINING_LINKS * n))])
     ends = labels.take(pairs)
     if (apart := ends[:, 0] != ends[:, 1]).any():
-        labels = _components(n, select(ends, apart))[labels]
+        labels = components(n, select(ends, apart))[labels]
     roots = np.unique(labels, return_index=True)[1][labels]
     forest = np.column_stack([np.arange(n), roots])[roots != np.arange(n)]
     return Rows(first.frame, forest if len(forest) else pairs[:1])
