@@ -1,5 +1,6 @@
 """scikit-learn estimators on top of the ratio problems."""
 
+from ratioopt._core.stored import publish
 from ratioopt.estimators._kernel_kmeans import OrthogonalKernelKMeans
 from ratioopt.estimators._kernel_metric import KernelMetricLearner
 from ratioopt.estimators._lda import TraceRatioLDA
@@ -15,3 +16,5 @@ __all__ = [
     "TraceRatioLDA",
     "mahalanobis_distance",
 ]
+
+publish(globals())

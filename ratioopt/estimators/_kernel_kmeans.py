@@ -419,9 +419,6 @@ class OrthogonalKernelKMeans(
         return tags
 
 
-OrthogonalKernelKMeans.__module__ = "ratioopt.estimators"  # the path that pickles name
-
-
 def _weights(sample_weight: Any, n: int) -> Array:
     return np.ones(n) if sample_weight is None else as_weights(sample_weight, "sample_weight", n)
 

@@ -246,9 +246,6 @@ class KernelMetricLearner(RobustLearner):
         return usual * _WIDTHS[np.argmax(scores)]
 
 
-KernelMetricLearner.__module__ = "ratioopt.estimators"  # the path that pickles name
-
-
 def _relevance(data: Conditioned) -> Array:
     """A factor on each feature, so that those in which the links show nothing blur no distance."""
     deviations, links = data.some_links(_TRIAL_LINKS)

@@ -131,9 +131,6 @@ class TraceRatioLDA(LinearMetric):
         return state | {"shrinkage": None, "unlabelled": "auto"} | fitted
 
 
-TraceRatioLDA.__module__ = "ratioopt.estimators"  # the path that pickles name
-
-
 def _scatters(statistics: LinkStatistics, chosen: Sequence[Array | slice]) -> list[Array]:
     kinds = statistics.links.must, statistics.links.cannot
     return [

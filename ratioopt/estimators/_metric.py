@@ -148,9 +148,6 @@ class RobustMetricLearner(RobustLearner, LinearMetric):
         )
 
 
-RobustMetricLearner.__module__ = "ratioopt.estimators"  # the path that pickles name
-
-
 def suggest_rank(X: Matrix, links: Supervision, rng: np.random.Generator) -> int:
     """The number of directions in which the links stand out from their noise."""
     data = Conditioned.of(X, links, rng, trim=True, scale=True)

@@ -127,9 +127,6 @@ class PairClassifier(Stored, ClassifierMixin, BaseEstimator):
         return tags
 
 
-PairClassifier.__module__ = "ratioopt.estimators"  # the path that pickles name
-
-
 def _splits(
     n_rows: int, must: Array, cannot: Array, rng: np.random.Generator
 ) -> Iterator[tuple[list[Array], list[Array]]]:
