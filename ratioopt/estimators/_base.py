@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,12 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ratioopt._core.alignment import warn_of_another_order
 from ratioopt._core.arrays import Array
+from ratioopt._core.device import DeviceArray
 from ratioopt._core.errors import InputError, warn
-from ratioopt._core.inputs import Matrix, as_array, as_rng, is_dask
+from ratioopt._core.inputs import Matrix, as_array, as_matrix, as_rng, is_dask
 from ratioopt._core.stored import Stored
 from ratioopt._numerics.linalg import eigh, fix_signs
 from ratioopt._problem import RatioProblem
 from ratioopt._rows import Rows, as_points
+from ratioopt.estimators._blockwise import map_rows
 from ratioopt.estimators._inputs import checked_features
 from ratioopt.estimators._interrupts import finishes_first, solve_within_fit
 from ratioopt.estimators._supervision import Supervision, as_labels, given_links, supervise
@@ -29,7 +32,7 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator, ABC):
-    """A subclass gives `_fit` and `_distances`, and inherits input checks and link sampling."""
+    """A subclass gives the abstract methods, and inherits input checks and link sampling."""
 
     n_components: int | None
     n_links: int | None
@@ -42,6 +45,10 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     @abstractmethod
     def _fit(self, X: Matrix, links: Supervision, rng: np.random.Generator) -> None:
         """Set the fitted attributes."""
+
+    @abstractmethod
+    def _mapping(self, dtype: type) -> Callable[[Matrix], Array]:
+        """The map of a block of rows. A lazy result may call it after a refit."""
 
     @abstractmethod
     def _distances(self, first: Array, second: Array) -> Array:
@@ -101,6 +108,28 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         labels = None if y is None or (must and cannot) else as_labels(y, n, self.unlabelled)
         self._fit(X, supervise(n, must, cannot, labels, self.n_links, rng, balance=not plain), rng)
         return self
+
+    def transform(self, X: Matrix) -> Matrix:
+        """Return coordinates in which the learned distance is the Euclidean one.
+
+        For a linear metric, they are ``X @ components_.T``.
+
+        Parameters
+        ----------
+        X : array_like, data frame, sparse matrix, memory map or Dask array, shape (n, p)
+
+        Returns
+        -------
+        ndarray, shape (n, k)
+            float32 for float32 data. A Dask array gives a lazy Dask array. Under a linear metric,
+            an array on a GPU gives one on that GPU.
+        """
+        check_is_fitted(self, "_n_features_out")
+        X = checked_features(self, X, reset=False)
+        dtype = np.float32 if X.dtype == np.float32 else float
+        mapping = partial(_checked, self._mapping(dtype)) if is_dask(X) else self._mapping(dtype)
+        Z = map_rows(mapping, X, self._n_features_out, dtype=dtype)
+        return Z.native if isinstance(Z, DeviceArray) else Z
 
     def pair_distance(self, pairs: ArrayLike) -> Array:
         """Return the learned distance between the two points of each pair.
@@ -166,3 +195,8 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.result_ = replace(result, x=fix_signs(result.x @ axes))
         self.n_iter_ = max(result.n_iter, 1)  # a start that is optimal still takes a step to tell
         return self.result_.x
+
+
+def _checked(mapping: Callable[[Matrix], Array], block: Matrix) -> Array:
+    """The blocks of a Dask array are first seen here."""
+    return mapping(as_matrix(block, "A block of X") if block.shape[0] else block)

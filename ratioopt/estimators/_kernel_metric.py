@@ -7,23 +7,21 @@ from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from ratioopt._core.arrays import TINY, Array, squared_row_norms
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import Matrix, as_choice, as_count, as_matrix, as_positive
+from ratioopt._core.inputs import Matrix, as_choice, as_count, as_positive
 from ratioopt._numerics.linalg import dense
 from ratioopt._rows import as_rows
 from ratioopt._rows.points import blocks
 from ratioopt.estimators._base import Seed
-from ratioopt.estimators._blockwise import map_rows, scale_columns
+from ratioopt.estimators._blockwise import scale_columns
 from ratioopt.estimators._conditioning import (
     Conditioned,
     affordable_dimension,
     leading_axes,
     subtract,
 )
-from ratioopt.estimators._inputs import checked_features
 from ratioopt.estimators._kernel_functions import NAMES, KernelFunction, default_gamma, median_gamma
 from ratioopt.estimators._robust import STAGES, TASKS, RobustLearner, as_shrinkage
 from ratioopt.estimators._supervision import Supervision
@@ -134,29 +132,13 @@ class KernelMetricLearner(RobustLearner):
         self.tol = tol
         self.random_state = random_state
 
-    def transform(self, X: Matrix) -> Matrix:
-        """Return coordinates in which the learned distance is the Euclidean one.
-
-        Parameters
-        ----------
-        X : array_like, data frame, sparse matrix, memory map or Dask array, shape (n, p)
-
-        Returns
-        -------
-        ndarray, shape (n, k)
-            float32 for float32 data. A Dask array gives a lazy Dask array.
-        """
-        check_is_fitted(self, "result_")
-        X = checked_features(self, X, reset=False)
-        dtype = np.float32 if X.dtype == np.float32 else float
-        return map_rows(partial(copy(self)._map, dtype=dtype), X, self._n_features_out, dtype=dtype)
+    def _mapping(self, dtype: type) -> Callable[[Matrix], Array]:
+        return partial(copy(self)._map, dtype=dtype)
 
     def _distances(self, first: Array, second: Array) -> Array:
         return np.linalg.norm(self._map(first) - self._map(second), axis=1)
 
     def _map(self, block: Matrix, dtype: type = float) -> Array:
-        if block.shape[0]:  # the blocks of a Dask array are first seen here
-            block = as_matrix(block, "A block of X")
         Z = self._lift(subtract(block, self._median), self.gamma_, self._coefficients, self._centre)
         if self._core:
             Z /= np.sqrt(squared_row_norms(Z) + self._core)[:, None]

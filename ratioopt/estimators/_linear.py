@@ -9,13 +9,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from ratioopt._core.arrays import Array
-from ratioopt._core.device import DeviceArray
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import Matrix, as_matrix, as_rank, check_memory, is_dask
+from ratioopt._core.inputs import Matrix, as_rank, check_memory
 from ratioopt._numerics.linalg import dense
 from ratioopt.estimators._base import MetricLearner
-from ratioopt.estimators._blockwise import map_rows
-from ratioopt.estimators._inputs import checked_features
 from ratioopt.estimators._supervision import Supervision
 
 
@@ -33,26 +30,8 @@ class LinearMetric(MetricLearner):
             as_rank(self.n_components, X.shape[1], "n_components")
         self.components_ = np.ascontiguousarray(self._padded(self._learn(X, links, rng)).T)
 
-    def transform(self, X: Matrix) -> Matrix:
-        """Return ``X @ components_.T``, in which the learned distance is the Euclidean one.
-
-        Parameters
-        ----------
-        X : array_like, data frame, sparse matrix, memory map or Dask array, shape (n, p)
-
-        Returns
-        -------
-        ndarray, shape (n, k)
-            float32 for float32 data. A Dask array gives a lazy Dask array, and an array on a
-            GPU gives one on that GPU.
-        """
-        check_is_fitted(self, "components_")
-        X = checked_features(self, X, reset=False)
-        dtype = np.float32 if X.dtype == np.float32 else float
-        columns = np.ascontiguousarray(self.components_.T, dtype)
-        project = partial(_checked_product if is_dask(X) else _product, columns)
-        Z = map_rows(project, X, columns.shape[1], dtype=dtype)
-        return Z.native if isinstance(Z, DeviceArray) else Z
+    def _mapping(self, dtype: type) -> Callable[[Matrix], Array]:
+        return partial(_product, np.ascontiguousarray(self.components_.T, dtype))
 
     def get_mahalanobis_matrix(self) -> Array:
         """Return ``M = components_.T @ components_``, shape (p, p)."""
@@ -105,7 +84,3 @@ _distance = mahalanobis_distance  # the one that pickles of 0.1.0 name
 
 def _product(columns: Array, block: Matrix) -> Array:
     return block @ columns
-
-
-def _checked_product(columns: Array, block: Matrix) -> Array:
-    return as_matrix(block, "A block of X") @ columns if len(block) else block @ columns
