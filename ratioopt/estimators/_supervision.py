@@ -218,22 +218,9 @@ def supervise(
     balance: bool,
 ) -> Supervision:
     """Draw each kind of link that is None: from the classes, or else cannot-links at random."""
-    if classes is not None:
-        must, cannot = _from_classes(must, cannot, classes, n_links, rng, balance)
-    assert must is not None
-    if cannot is None:
-        return Supervision(must, random_links(n_rows, must, rng))
-    return Supervision(must, cannot, classes)
-
-
-def _from_classes(
-    must: Links | None,
-    cannot: Links | None,
-    classes: Array,
-    n_links: int | None,
-    rng: np.random.Generator,
-    balance: bool,
-) -> tuple[Links, Links]:
+    if classes is None:
+        assert must is not None
+        return Supervision(must, cannot or random_links(n_rows, must, rng))
     sizes = np.bincount(classes[classes != UNLABELLED])
     count = int(np.clip(_LINKS_PER_ROW * sizes.sum(), *_LINK_RANGE))
     count = count if n_links is None else as_count(n_links, "n_links")
@@ -251,7 +238,7 @@ def _from_classes(
             "No two rows of y share a label, so it gives no must-links. Pass class labels, not a "
             "continuous target, or pass must_link."
         )
-    return must or Links.drawn(same), cannot or Links.drawn(different)
+    return Supervision(must or Links.drawn(same), cannot or Links.drawn(different), classes)
 
 
 def random_links(n_rows: int, must: Links, rng: np.random.Generator) -> Links:
