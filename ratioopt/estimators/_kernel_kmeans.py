@@ -25,7 +25,7 @@ from ratioopt._core.inputs import (
     as_weights,
     check_finite,
     check_memory,
-    is_dask,
+    require_in_memory,
 )
 from ratioopt._core.stored import Stored
 from ratioopt._numerics.linalg import dense, eigh
@@ -405,8 +405,7 @@ class OrthogonalKernelKMeans(
             check_is_fitted(self)
         elif self.kernel == "precomputed" and len(shape := getattr(X, "shape", ())) == 2:
             check_gram_fits(min(shape))
-        if is_dask(X):
-            raise InputError("X is a Dask array, but must be in memory. Pass X.compute().")
+        require_in_memory(X, "X")
         return checked_features(self, X, reset=reset)
 
     def __sklearn_is_fitted__(self) -> bool:

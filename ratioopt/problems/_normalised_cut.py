@@ -10,7 +10,7 @@ from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import as_count, as_matrix, is_dask
+from ratioopt._core.inputs import as_count, as_matrix, require_in_memory
 from ratioopt.admm import Splitting
 from ratioopt.forms import Smooth, Subproblem
 from ratioopt.problems._builtin import relies_on
@@ -137,8 +137,7 @@ class NormalisedCut(PartitionProblem):
 
 
 def _as_adjacency(graph: ArrayLike | sparse.sparray) -> sparse.csr_array:
-    if is_dask(graph):
-        raise InputError("graph is a Dask array, but must be in memory. Pass graph.compute().")
+    require_in_memory(graph, "graph")
     if hasattr(graph, "adjacency"):
         raise InputError("graph must be a matrix. Pass networkx.to_scipy_sparse_array(graph).")
     A = as_matrix(Labels().align(graph, "graph", 0, 1), "graph")

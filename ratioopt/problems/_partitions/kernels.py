@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from ratioopt._core.arrays import Array
-from ratioopt._core.errors import InputError, warn
-from ratioopt._core.inputs import as_symmetric, check_memory, is_dask
+from ratioopt._core.errors import warn
+from ratioopt._core.inputs import as_symmetric, check_memory, require_in_memory
 from ratioopt._numerics.linalg import dense, eigh
 from ratioopt._rows.kernels import blocks
 
@@ -113,8 +113,7 @@ class FeatureKernel(Kernel):
 
 def linear_kernel(X: Any, weights: Array | None = None) -> Kernel:
     """Hold X X' in the faster form, but in no more than a few times the memory of X or 32 MiB."""
-    if is_dask(X):
-        raise InputError("X is a Dask array, but must be in memory. Pass X.compute().")
+    require_in_memory(X, "X")
     check_memory(8.0 * X.size, "the features in float64", "Use fewer rows or features.")
     X, n = X.astype(float, copy=False), X.shape[0]
     width = X.size / n  # stored entries a row
