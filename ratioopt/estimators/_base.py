@@ -36,7 +36,7 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     n_components: int | None
     n_links: int | None
-    unlabelled: Hashable = "auto"
+    unlabelled: Hashable = "auto"  # for stored models that lack it
     inner: str | Solver
     max_iter: int
     tol: float | None

@@ -77,7 +77,7 @@ class TraceRatioLDA(LinearMetric):
     ((2, 4), True)
     """
 
-    shrinkage: str | float | None = None
+    shrinkage: str | float | None = None  # for stored models that lack it
     _format_version = 2
 
     def __init__(
@@ -127,8 +127,7 @@ class TraceRatioLDA(LinearMetric):
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        fitted = {"shrinkage_": 0.0} if "result_" in state else {}
-        return state | {"shrinkage": None, "unlabelled": "auto"} | fitted
+        return state | {"shrinkage_": 0.0} if "result_" in state else state
 
 
 def _scatters(statistics: LinkStatistics, chosen: Sequence[Array | slice]) -> list[Array]:

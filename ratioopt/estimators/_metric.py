@@ -141,11 +141,7 @@ class RobustMetricLearner(RobustLearner, LinearMetric):
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         weights = dict.fromkeys(["must_link_weights_", "cannot_link_weights_"])
-        return (
-            state
-            | {"task": "cluster", "unlabelled": "auto"}
-            | (weights if "result_" in state else {})
-        )
+        return state | weights if "result_" in state else state
 
 
 def suggest_rank(X: Matrix, links: Supervision, rng: np.random.Generator) -> int:

@@ -39,7 +39,7 @@ _UNLEARNED = 0.4
 class RobustLearner(MetricLearner):
     """What the linear and the kernel learner do once each has embedded the rows."""
 
-    task: str = "cluster"
+    task: str = "cluster"  # for stored models that lack it
     shrinkage: str | float
     _damps = True  # whether very strong directions are held back, so that k-means sees the rest
     _shrinkage_odds = 0.5  # a fold has about half of the links, so it wants twice the shrinkage
