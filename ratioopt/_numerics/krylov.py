@@ -11,7 +11,7 @@ import numpy as np
 
 from ratioopt._core.arrays import TINY, Array, inner, norm
 from ratioopt._core.clock import out_of_time
-from ratioopt._numerics.linalg import eigh, orthogonal_part, polar, svd
+from ratioopt._numerics.linalg import eigh, orthogonal_part, polar
 
 Multiply = Callable[[Array], Array]
 
@@ -20,14 +20,6 @@ _DEPENDENT = 1e-12
 # A search for a missed direction takes this many steps, at least and at most. It has settled once
 # a step gains this share of what it would need.
 _SEARCH_STEPS, _SETTLED = (20, 300), 1e-4
-
-
-def leading_directions(multiply: Multiply, start: Array, *, sweeps: int = 8) -> Array:
-    """Approximate leading eigenvectors of a positive semidefinite operator, best first."""
-    basis = start
-    for _ in range(sweeps):
-        basis = svd(multiply(basis))[0]
-    return basis
 
 
 def block_krylov(multiply: Multiply, u: Array, width: int, depth: int) -> tuple[Array, Array]:

@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 
 from ratioopt._core.arrays import Array
-from ratioopt._numerics.krylov import leading_directions
-from ratioopt._numerics.linalg import complement, eigh, orthogonal_part
+from ratioopt._numerics.linalg import complement, eigh, orthogonal_part, svd
 from ratioopt._rows import Rows
 from ratioopt._rows.points import blocks
 
@@ -18,6 +17,7 @@ _RARE_LINKS = 20
 _UNRESOLVED = 1e-12
 # A unit candidate with less than this length outside W would lead back to W.
 _NOVEL = 0.3
+_SWEEPS = 8  # of subspace iteration; a start needs only rough directions
 
 
 class Directions:
@@ -32,15 +32,13 @@ class Directions:
         A, B = (rows.gram(_inverse_lengths(rows)) for rows in (self._A, self._B))
         return A, B
 
-    def leading(self, start: Array, outside: Array | None = None) -> Array:
-        """Where B varies most, by products alone."""
-
-        def multiply(V: Array) -> Array:
+    def leading(self, V: Array, outside: Array | None = None) -> Array:
+        """Where B varies most, by subspace iteration from V, which needs only products."""
+        for _ in range(_SWEEPS):
             V = V if outside is None else orthogonal_part(V, outside)
             V = self._B.adjoint(self._B.project(V))
-            return V if outside is None else orthogonal_part(V, outside)
-
-        return leading_directions(multiply, start)
+            V = svd(V if outside is None else orthogonal_part(V, outside))[0]
+        return V
 
     def least_share(self, outside: Array) -> Array:
         """Where A varies least beside B, however little that is."""
