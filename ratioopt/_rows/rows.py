@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -58,13 +57,6 @@ class _Frame:
         return {**vars(self), "_last": None}
 
 
-class _Factors(NamedTuple):
-    """``D = incidence @ frame``."""
-
-    incidence: Incidence
-    frame: _Frame
-
-
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The (m, p) matrix D whose rows are rows of X, or differences of two, times `scale`.
@@ -108,11 +100,12 @@ class Rows:
         return self.gram(dtype=float)
 
     @cached_property
-    def _factors(self) -> _Factors:
+    def _factors(self) -> tuple[Incidence, _Frame]:
+        """``D = incidence @ frame``."""
         m = self.shape[0]
         if self.points.local and m * self.points.shape[1] <= TinyPoints.LIMIT:
-            return _Factors(Identity(np.arange(m)[:, None]), _Frame(TinyPoints(self.dense())))
-        return _Factors(self.points.incidence(self.index, self.scale), self.frame)
+            return Identity(np.arange(m)[:, None]), _Frame(TinyPoints(self.dense()))
+        return self.points.incidence(self.index, self.scale), self.frame
 
     def project(self, W: Array) -> Array:
         """``D @ W``, shape (m, r), which may be kept for the latest W. Do not write to it."""
