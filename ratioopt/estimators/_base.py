@@ -24,7 +24,13 @@ from ratioopt._rows import Rows, as_points
 from ratioopt.estimators._blockwise import map_rows
 from ratioopt.estimators._inputs import checked_features
 from ratioopt.estimators._interrupts import finishes_first, solve_within_fit
-from ratioopt.estimators._supervision import Supervision, as_labels, given_links, supervise
+from ratioopt.estimators._supervision import (
+    Supervision,
+    as_labels,
+    as_triplets,
+    given_links,
+    supervise,
+)
 from ratioopt.problems._subspace.span import find_span
 from ratioopt.solvers import Solver
 
@@ -96,9 +102,9 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if is_dask(X):
             as_points(X, centre=True)  # looks for NaN on the workers
         n, plain = X.shape[0], self._is_plain()
-        must, cannot = given_links(
-            n, must_link, cannot_link, must_weights, cannot_weights, triplets
-        )
+        near, far = (None, None) if triplets is None else as_triplets(triplets, n)
+        must = given_links("must", must_link, must_weights, near, n)
+        cannot = given_links("cannot", cannot_link, cannot_weights, far, n)
         if y is None and (must is None or (cannot is None and plain)):
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None and so "

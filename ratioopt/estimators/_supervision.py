@@ -140,24 +140,9 @@ class Supervision:
 
 
 def given_links(
-    n_rows: int,
-    must_link: ArrayLike | None,
-    cannot_link: ArrayLike | None,
-    must_weights: ArrayLike | None,
-    cannot_weights: ArrayLike | None,
-    triplets: ArrayLike | None,
-) -> tuple[Links | None, Links | None]:
-    """The caller's links of each kind, checked, or None where there are none."""
-    near, far = (None, None) if triplets is None else _as_triplets(triplets, n_rows)
-    return (
-        _given("must", must_link, must_weights, near, n_rows),
-        _given("cannot", cannot_link, cannot_weights, far, n_rows),
-    )
-
-
-def _given(
     kind: str, pairs: ArrayLike | None, weights: ArrayLike | None, more: Array | None, n_rows: int
 ) -> Links | None:
+    """The caller's links of one kind, checked, and then `more`; or None where there are none."""
     if pairs is None and weights is not None:
         raise InputError(f"{kind}_weights has one weight a link, so it needs {kind}_link too.")
     parts = [] if pairs is None else [_as_pairs(pairs, f"{kind}_link", n_rows)]
@@ -182,7 +167,8 @@ def _as_pairs(pairs: ArrayLike, name: str, n_rows: int) -> Array:
         raise
 
 
-def _as_triplets(triplets: ArrayLike, n_rows: int) -> list[Array]:
+def as_triplets(triplets: ArrayLike, n_rows: int) -> list[Array]:
+    """The must-links and the cannot-links that they hold."""
     rows = as_array(to_host(wrapped(triplets, "triplets")), "triplets")
     if rows.ndim != 2 or rows.shape[1] != 3:
         raise InputError(
