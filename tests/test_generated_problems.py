@@ -2,32 +2,54 @@
 
 import pytest
 
-from benchmarks.generated import FAMILIES, family_of, problem
+from benchmarks.generated import FAMILIES, exact, family_of, problem
+from benchmarks.generated.exact import judge
 from benchmarks.generated.outcomes import outcome
 from ratioopt import explain
 
 FIRST = {family: next(s for s in range(5, 5000) if family_of(s) == family) for family in FAMILIES}
 
+SOLVED, OUT_OF_STEPS = ("solved", "CONVERGED"), ("not converged", "MAX_ITER")
+
+# These solvers take long on these problems, or stall at a kink. So they get three steps.
+CUT_SHORT = {
+    ("plain kinked", "admm"): SOLVED,
+    ("terms kinked", "manifold"): OUT_OF_STEPS,
+    ("plain Rayleigh", "admm"): OUT_OF_STEPS,
+    ("plain Rayleigh", "manifold"): OUT_OF_STEPS,
+}
+
+
+def assert_ends(found, kind, status):
+    assert (found.kind, f" {status}" in found.detail) == (kind, True), found.detail
+
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_the_default_solves_and_no_solver_is_wrong(family):
+def test_the_default_and_each_fitting_solver_reach_the_optimum(family):
     case = problem(FIRST[family])
-    found = outcome(case)
-    assert found.kind == "solved" or (found.kind, family) == ("not converged", "plain kinked")
-    for solver in explain(case.problem).fitting:
-        found = outcome(case, solver, max_iter=3)
-        assert found.kind not in ("wrong", "error"), found.detail
+    for solver in ["auto", *explain(case.problem).fitting]:
+        if (family, solver) in CUT_SHORT:
+            assert_ends(outcome(case, solver, max_iter=3), *CUT_SHORT[family, solver])
+        else:
+            assert_ends(outcome(case, solver), *SOLVED)
 
 
 @pytest.mark.parametrize("seed", [44, 58, 70, 149, 308, 364, 391])
 def test_far_optima_mixed_units_and_a_ratio_of_zero(seed):
-    found = outcome(problem(seed))
-    assert (found.kind, "CONVERGED" in found.detail) == ("solved", True), found.detail
+    assert_ends(outcome(problem(seed)), *SOLVED)
 
 
 def test_a_kink_near_the_point_is_not_taken_for_rounding():
-    assert outcome(problem(467)).kind != "wrong"
+    """ADMM does not reach this optimum, and must not claim to."""
+    assert_ends(outcome(problem(467)), *OUT_OF_STEPS)
 
 
 def test_a_point_beside_a_tight_bound_that_it_misses_is_not_converged():
-    assert outcome(problem(66), "admm", max_iter=40).kind in ("solved", "not converged")
+    assert_ends(outcome(problem(66), "admm", max_iter=40), *OUT_OF_STEPS)
+    assert_ends(outcome(problem(66), "admm"), *SOLVED)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_hard_numbers_are_solved_with_no_false_claim(seed):
+    found = judge.outcome(exact.problem(seed))
+    assert found.kind == "solved", found.detail
