@@ -54,7 +54,7 @@ class Differentiable(ABC):
 
 
 def differentiable(method: Method, name: str, library: str = "autograd") -> Differentiable:
-    """Wrap a method, unless it is wrapped already. Messages call it by `name`."""
+    """Wrap a method for one solve, unless it is wrapped already. Messages call it by `name`."""
     return method if isinstance(method, Differentiable) else LIBRARIES[library](method, name)
 
 
@@ -187,16 +187,21 @@ class _Torch(_Framework):
             return type(value)(map(self._numpy, value))
         return value.numpy(force=True) if self.module.is_tensor(value) else value
 
+    def _real_tensor(self, value: Any) -> Any:
+        torch = self.module
+        if isinstance(value, list | tuple):
+            return torch.stack([self._real_tensor(each) for each in value])
+        # Through NumPy, since PyTorch would round a float to single precision.
+        return (value if torch.is_tensor(value) else torch.tensor(np.asarray(value))).real
+
     def vjp(self, x: Variable) -> tuple[Array, PullBack]:
         torch = self.module
         with torch.inference_mode(False), torch.enable_grad():  # whatever the caller's mode
             inputs = [torch.tensor(array, requires_grad=True) for array in arrays_of(x)]
             try:
-                value = self.method(refilled(x, iter(inputs)))
-                value = torch.stack(list(value)) if isinstance(value, list | tuple) else value
+                value = self._real_tensor(self.method(refilled(x, iter(inputs))))
             except (*_TRACING_FAULTS, RuntimeError) as error:
                 raise self._untraceable(error) from error
-            value = (value if torch.is_tensor(value) else torch.tensor(np.asarray(value))).real
 
         def gradient(weights: ArrayLike) -> Variable:
             if not value.requires_grad:  # a constant; the check of derivatives finds a cut trace
@@ -226,11 +231,14 @@ class _Jax(_Framework):
             return pull_back(weights.astype(value.dtype))[0]
 
         self._plain: dict[str, Callable[..., Any]] = {"value": method, "gradient": gradient}
-        self._compiled = {role: jax.jit(function) for role, function in self._plain.items()}
+        # JAX keeps a function's trace, with the data that it read, so it must see a new function.
+        self._compiled = {"value": jax.jit(lambda x: method(x)), "gradient": jax.jit(gradient)}
+        home = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")  # JAX 0.7
+        self._enable_x64 = home.enable_x64
 
     def _run(self, role: str, *arguments: Variable) -> Any:
         jax = self.module
-        with jax.enable_x64(True):
+        with self._enable_x64(True):
             if role in self._compiled:
                 try:
                     return jax.device_get(self._compiled[role](*arguments))
