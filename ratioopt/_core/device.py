@@ -51,18 +51,18 @@ def wrapped(data: Any, name: str) -> Any:
     if is_torch_array(data):
         if data.layout != array_namespace(data).strided:
             raise InputError(f"{name} is a sparse tensor. Pass a dense one, or a SciPy matrix.")
-        data = data.detach()
+        data = data.detach().resolve_conj().resolve_neg()  # NumPy can view none of the three
+    xp = array_namespace(data)
+    is_complex = xp.isdtype(data.dtype, "complex floating")
+    # bfloat16, and the integers that PyTorch hardly supports
+    if not is_complex and _numpy_dtype(xp, data.dtype) is None:
+        exact = xp.float32 if xp.isdtype(data.dtype, "real floating") else xp.float64
+        data = xp.astype(data, exact)
     if data.__dlpack_device__()[0] in _HOST_MEMORY:
         with suppress(RuntimeError, TypeError, ValueError):
             return np.asarray(data)
-    xp = array_namespace(data)
-    if xp.isdtype(data.dtype, "complex floating"):
+    if is_complex:
         raise InputError(f"{name} is complex. Pass its real part or its magnitude.")
-    if (
-        _numpy_dtype(xp, data.dtype) is None
-    ):  # bfloat16, and the integers that PyTorch hardly supports
-        exact = xp.float32 if xp.isdtype(data.dtype, "real floating") else xp.float64
-        data = xp.astype(data, exact)
     return DeviceArray(data, xp)
 
 

@@ -63,7 +63,7 @@ def as_complex(data: Any, name: str, *, finite: bool = True) -> Array:
     if not holds_complex(data):
         return as_array(data, name, finite=finite)
     require_in_memory(data, name)
-    data = data.toarray() if sparse.issparse(data) else np.asanyarray(data)
+    data = data.toarray() if sparse.issparse(data) else np.asanyarray(wrapped(data, name))
     real, imaginary = (as_array(part, name, finite=False) for part in (data.real, data.imag))
     if finite:
         check_finite(np.hypot(real, imaginary), name)
@@ -140,7 +140,7 @@ def as_hermitian(data: Any, name: str, *, hint: str = "") -> Any:
     if not holds_complex(data):
         return as_symmetric(data, name, hint=hint)
     require_in_memory(data, name)
-    matrix = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(data)
+    matrix = sparse.csr_array(data) if sparse.issparse(data) else np.asarray(wrapped(data, name))
     allowed = 1e-5 if matrix.dtype == np.complex64 else 1e-7
     sizes = as_matrix(abs(matrix := matrix.astype(complex)), name, limit=_SCATTER_RANGE)
     if matrix.shape[0] != matrix.shape[1]:
@@ -316,6 +316,8 @@ def _as_real(data: Any, name: str, ndim: int | None) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise InputError(f"{name} is ragged. Give every row the same length.") from error
+    except (RuntimeError, TypeError) as error:  # a list of tensors that NumPy cannot view
+        raise InputError(f"{name} cannot be read ({error}). Stack it into one array.") from error
     if array.dtype.kind in "OUS":
         array = _from_objects(np.asarray(data, dtype=object), name)
     if np.ma.is_masked(data):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._core.arrays import EPS, TINY, Array, as_columns
+from ratioopt._core.device import wrapped
 
 # Enough entries to tell float32 values from others beyond doubt.
 _INSPECTED = 1000
@@ -15,7 +16,7 @@ _TYPICAL_ERROR = 0.3
 
 def precision_of(data: Any) -> float:
     """The relative rounding of checked data: that of the coarsest dtype that they have been in."""
-    values = np.asarray(data.data if sparse.issparse(data) else data)
+    values = np.asarray(data.data if sparse.issparse(data) else wrapped(data, "data"))
     dtypes = data.dtypes if hasattr(data, "columns") else [values.dtype]
     sizes = [getattr(dtype, "itemsize", 8) for dtype in dtypes if getattr(dtype, "kind", "") == "f"]
     size = 4 if min(sizes, default=0) == 8 and _was_single(values) else min(sizes, default=8)
