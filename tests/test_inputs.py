@@ -10,6 +10,12 @@ from support import blobs, differences, draw_links, same_subspace, spd
 
 from ratioopt import DataWarning, InputError, compare, registry, solve
 from ratioopt.domains import Affine, Box, Projected, Simplex, Sphere, Stiefel
+from ratioopt.estimators import (
+    KernelMetricLearner,
+    OrthogonalKernelKMeans,
+    RobustMetricLearner,
+    TraceRatioLDA,
+)
 from ratioopt.problems import (
     KernelKMeans,
     L1Metric,
@@ -257,3 +263,24 @@ def test_a_wrong_argument_is_named_with_its_mend(call, message):
 def test_rounding_level_asymmetry_is_fine():
     M = spd(np.random.default_rng(0), 4)
     assert ratio(TraceRatio(M + 1e-12 * SKEWED, T, 2)) == pytest.approx(ratio(TraceRatio(M, T, 2)))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [
+        (TraceRatioLDA(), "y"),
+        (RobustMetricLearner(n_links=40), "y"),
+        (KernelMetricLearner(n_links=40), "y"),
+        (OrthogonalKernelKMeans(2), "sample_weight"),
+    ],
+)
+def test_rows_sorted_away_from_the_default_index_are_pointed_out(estimator, name):
+    frame, values = pd.DataFrame(X), pd.Series(1 + (X[:, 0] > np.median(X[:, 0])))
+    ordered = frame.sort_values(1)
+    for rows, given in (ordered, values), (frame, values.sort_values()):
+        with pytest.warns(DataWarning, match=rf"{name}\.loc\[X\.index\]"):
+            estimator.fit(rows, **{name: given})
+    # Warnings are errors here: none is due for one order, for an array, or for other labels.
+    matched = values.loc[ordered.index]
+    for given in matched, matched.to_numpy(), matched.rename("row {}".format):
+        estimator.fit(ordered, **{name: given})

@@ -77,13 +77,13 @@ def labels_of(data: Any, axis: int) -> list[str]:
     return [] if _is_default(labels) else labels
 
 
-def warn_of_another_order(X: object, values: object, name: str) -> None:
+def warn_of_another_order(X: Any, values: Any, name: str) -> None:
     """The estimators go by position, as scikit-learn's do, and so cannot align the rows."""
-    if (
-        (labels := labels_of(values, 0))
-        and labels != (own := labels_of(X, 0))
-        and sorted(labels) == sorted(own)
-    ):
+    if not all(hasattr(each, "axes") and hasattr(each, "take") for each in (X, values)):
+        return
+    # Here the default index counts, since sorting or shuffling one of the two permutes it.
+    own, labels = (list(map(str, each.axes[0])) for each in (X, values))
+    if labels != own and sorted(labels) == sorted(own):
         warn(
             f"X and {name} have the same pandas labels in different orders, but their rows are "
             f"matched by position. To match them by label, pass {name}.loc[X.index]."
