@@ -11,18 +11,43 @@ from importlib.metadata import version
 from itertools import repeat
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.datasets import load_iris
 
 import ratioopt
+from ratioopt.domains import Affine, Product, Sphere
+from ratioopt.estimators import (
+    KernelMetricLearner,
+    OrthogonalKernelKMeans,
+    PairClassifier,
+    RobustMetricLearner,
+    TraceRatioLDA,
+)
+from ratioopt.terms import L1
 
 FOLDER = Path(__file__).parent / "fixtures"
 RELEASED = {
     "0.1.0-api.txt": "a15d42352488591d",
     "0.1.0-manual.zip": "9385a297f88ecec4",
     "0.2.0-api.txt": "06ce9c170fa3f59d",
+    "0.2.0-manual.zip": "68793f7d734e1ec0",
     "format-1-solvers.pickle": "0ba834f17995a64e",
     "format-1.pickle": "14d189c2b0affb36",
     "format-2.pickle": "527ff5ca36783870",
+}
+# The lists hold every member that looked public. These are in no release's README, manual, examples
+# or API reference, under their own class or a base of it, so they are not promised.
+UNDOCUMENTED = {
+    "ratioopt.Status.RUNNING",
+    "ratioopt.problems.RayleighQuotient.rank",
+    "ratioopt.problems.RayleighQuotient.span_dimension",
+    "ratioopt.terms.Sum.gradient",
+    "ratioopt.terms.Sum.value",
+    *(
+        f"ratioopt.terms.{kind}.rows"
+        for kind in ("Constant", "Identity", "Linear", "Map", "Residual", "Stack")
+    ),
 }
 MODULES = [
     "",
@@ -94,12 +119,37 @@ def breaks(released, today):
 
 
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
-def test_the_released_surface_is_a_subset_of_todays(release):
+def test_what_a_release_documented_is_a_subset_of_todays(release):
     today = {line.partition("(")[0]: line for line in surface()}
     for line in (FOLDER / f"{release}-api.txt").read_text().splitlines():
         name = line.partition("(")[0]
-        assert name in today
-        assert list(breaks(line, today[name])) == [], line
+        if name not in UNDOCUMENTED:
+            assert name in today
+            assert list(breaks(line, today[name])) == [], line
+
+
+def test_the_documented_attributes_of_instances_remain():
+    """The lists are read from classes, and so lack these."""
+    X, y = load_iris(return_X_y=True)
+    links = np.random.default_rng(0).integers(len(X), size=(60, 2))
+    same = np.where(y[links[:, 0]] == y[links[:, 1]], 1, -1)
+    fitted = "result_ n_features_in_"
+    learned = f"{fitted} shrinkage_ n_iter_"
+    robust = f"{learned} outliers_ must_link_weights_ cannot_link_weights_"
+    for instance, names in [
+        (Affine([[1, 1]], [1]), "shape normals nearest"),
+        (Product(Sphere(2), Sphere(2)), "shape factors"),
+        (L1() + 1, "terms constant"),
+        (TraceRatioLDA().fit(X, y), f"{learned} components_"),
+        (RobustMetricLearner(n_links=50).fit(X, y), f"{robust} components_"),
+        (KernelMetricLearner(n_links=50).fit(X, y), f"{robust} gamma_"),
+        (PairClassifier(TraceRatioLDA()).fit(X[links], same), "learners_ threshold_ classes_"),
+        (
+            OrthogonalKernelKMeans(3, kernel="linear").fit(X, must_link=links[same == 1]),
+            f"{fitted} labels_ inertia_ gamma_ cluster_centers_ link_penalties_",
+        ),
+    ]:
+        assert [name for name in names.split() if not hasattr(instance, name)] == [], instance
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 from io import BytesIO
 from pathlib import Path
+from zipfile import Path as ZipPath
 from zipfile import ZipFile
 
 import pytest
@@ -16,11 +17,14 @@ import pytest
 import ratioopt
 
 ROOT = Path(__file__).parents[1]
-RELEASED = ZipFile(BytesIO((ROOT / "tests/fixtures/0.1.0-manual.zip").read_bytes()))
+RELEASED = {
+    release: ZipFile(BytesIO((ROOT / f"tests/fixtures/{release}-manual.zip").read_bytes()))
+    for release in ("0.1.0", "0.2.0")
+}
 
 
 def blocks(page):
-    found = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    found = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
     return [block for block in found if not block.startswith("--8<--")]  # those are the examples
 
 
@@ -53,9 +57,17 @@ def test_page(page, tmp_path):
 
 
 @pytest.mark.released
-@pytest.mark.parametrize("name", [name for name in RELEASED.namelist() if name[-1] != "/"])
-def test_the_released_manual_and_examples_run_unchanged(name, tmp_path):
-    path = Path(RELEASED.extract(name, tmp_path))
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        (release, name)
+        for release, manual in RELEASED.items()
+        for name in manual.namelist()
+        if name.endswith(".py") or (name.endswith(".md") and blocks(ZipPath(manual, name)))
+    ],
+)
+def test_the_released_manual_and_examples_run_unchanged(release, name, tmp_path):
+    path = Path(RELEASED[release].extract(name, tmp_path))
     code = "\n".join(blocks(path)) if path.suffix == ".md" else path.read_text("utf-8")
     (tmp_path / "page.py").write_text(code, "utf-8")
     run("page.py", tmp_path)
