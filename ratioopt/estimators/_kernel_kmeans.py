@@ -177,7 +177,7 @@ class OrthogonalKernelKMeans(
             penalty to the inertia, which is as high as the links of its kind prove reliable.
             They bear on `labels_` and the centres; `predict` gives the nearest centre.
         """
-        for name in ("labels_", "cluster_centers_", "link_penalties_"):  # of an earlier fit
+        for name in ("cluster_centers_", "link_penalties_"):  # of an earlier fit
             self.__dict__.pop(name, None)
         self._check_parameters()
         warn_of_another_order(X, sample_weight, "sample_weight")
@@ -407,9 +407,6 @@ class OrthogonalKernelKMeans(
             check_gram_fits(min(shape))
         require_in_memory(X, "X")
         return checked_features(self, X, reset=reset)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "labels_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
