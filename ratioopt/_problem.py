@@ -1,24 +1,21 @@
 """The problem model."""
 
 from collections.abc import Callable, Iterable
-from numbers import Real
-from typing import SupportsFloat, TypeGuard
+from typing import Literal, SupportsFloat
 
 import numpy as np
 
-from ratioopt._core.alignment import check_one_order
 from ratioopt._core.arrays import Array
-from ratioopt._core.errors import ProblemError, warn
-from ratioopt._numerics.autodiff import LIBRARIES
+from ratioopt._core.result import Result
+from ratioopt._model import Model
+from ratioopt._model.compile import reduced_model
+from ratioopt._model.model import default_starts
 from ratioopt.admm import Splitting
 from ratioopt.domains import Domain
 from ratioopt.domains._packing import packing_of
-from ratioopt.domains._pymanopt import AnyManifold
 from ratioopt.forms import Majoriser, Smooth, Subproblem
-from ratioopt.forms._declaration import side as side
-from ratioopt.forms._declaration import sign_of as sign_of
-from ratioopt.terms import Map, Stack, Term
-from ratioopt.terms._algebra import leaves
+from ratioopt.terms import Term
+from ratioopt.terms._function import Function
 
 Part = Term | float | Callable[[Array], SupportsFloat]
 
@@ -66,17 +63,14 @@ class RatioProblem:
     sense: str = "min"
     tol: float = 1e-10
     autodiff: str = "autograd"
-    _is_kind = True  # set by each class that is solved in a way of its own
+    _kind: Literal["ratio", "sum", "worst"] = "ratio"
 
     def starts(self, rng: np.random.Generator) -> Iterable[Array]:
         """Yield the points to race from. By default a random one, and more where that is cheap."""
-        if not isinstance(self.domain, Domain):
-            yield (packing := packing_of(self.domain)).unpack(packing.domain.random(rng))
-            return
-        yield (x := self.domain.random(rng))
-        if self.domain.orthonormal and x.shape == (len(x), len(x)):
-            # No path leads from rotations to reflections.
-            yield x * np.r_[-1.0, np.ones(len(x) - 1)]
+        if isinstance(self.domain, Domain):
+            return default_starts(self.domain, rng)
+        packing = packing_of(self.domain)
+        return map(packing.unpack, default_starts(packing.domain, rng))
 
     def neighbours(self, x: Array, rng: np.random.Generator) -> Iterable[Array]:
         """Yield points that may lie in a better basin than the local optimum `x`.
@@ -132,15 +126,15 @@ class RatioProblem:
         """Return a hand-written majoriser, in place of the one derived from the terms."""
         return None
 
-    def _part(self, part: str) -> Term | Map:
-        """The numerator or the denominator, if it is declared in a way that this class takes."""
-        declared = getattr(self, part, None)
-        if isinstance(declared, Map) or not (callable(declared) or isinstance(declared, Real)):
-            raise ProblemError(
-                f"{type(self).__name__}.{part} must be a method, terms or a number: {declared!r}. "
-                "For several ratios, subclass SumOfRatios or WorstRatio."
-            )
-        return side(self, part)
+    def _compiled(self, x0: object, inner: object) -> Model:
+        return reduced_model(self, x0)
+
+    def _combined(self) -> Function | None:
+        """The function that makes one value of a sum's ratios."""
+        return None
+
+    def _conclude(self, result: Result) -> None:
+        """Called with each result before the user sees it."""
 
     def _rounding_share(self, x: Array) -> float:
         """About the share of the ratio at x that is the rounding of single-precision data."""
@@ -149,54 +143,3 @@ class RatioProblem:
     def _gives(self, hook: str) -> bool:
         """Whether a subclass or the instance has a `hook` of its own."""
         return getattr(getattr(self, hook), "__func__", None) is not getattr(RatioProblem, hook)
-
-
-def check_declaration(problem: object) -> None:
-    """Refuse a problem that is incomplete, or whose terms do not fit its domain."""
-    if not isinstance(problem, RatioProblem):
-        raise ProblemError(f"problem must be an instance of a RatioProblem subclass: {problem!r}.")
-    name, domain = type(problem).__name__, getattr(problem, "domain", None)
-    if not isinstance(domain, Domain | AnyManifold):
-        raise ProblemError(
-            f"{name}.domain is {domain!r}. Set it to one of ratioopt.domains, or to a pymanopt "
-            "manifold."
-        )
-    if problem.autodiff not in tuple(LIBRARIES):
-        raise ProblemError(
-            f'{name}.autodiff must be "autograd", "torch" or "jax", not {problem.autodiff!r}.'
-        )
-    if problem.sense not in ("min", "max"):
-        raise ProblemError(f'{name}.sense must be "min" or "max", not {problem.sense!r}.')
-    if _holds_constraints(getattr(problem, "constraints", None)):
-        warn(
-            f"{name}.constraints is ignored. Constraints belong to the domain: set "
-            "domain = Constrained(domain, constraints), from ratioopt.domains."
-        )
-    seen: list[object] = [domain]
-    for part in ("numerator", "denominator"):
-        declared = problem._part(part)
-        check_one_order(seen := [*seen, *_data_of(declared)])
-        # The terms on other kinds of variable are checked once they are packed.
-        if _has_one_shape(domain) and (fault := declared.mismatch(domain)):
-            raise ProblemError(f"{name}.{part} does not fit {domain}: {fault}.")
-
-
-def _has_one_shape(domain: object) -> TypeGuard[Domain]:
-    return isinstance(domain, Domain) and tuple not in map(type, domain.shape)
-
-
-def _data_of(part: Term | Map) -> list[object]:
-    """The innermost terms and maps, which are what holds a user's arrays."""
-    if isinstance(part, Stack):
-        return [each for entry in part.entries for each in _data_of(entry)]
-    return [part] if isinstance(part, Map) else [getattr(t, "of", t) for _, t in leaves(part)]
-
-
-def _holds_constraints(value: object) -> bool:
-    """Whether an attribute holds SciPy's constraints, which a newcomer may expect us to read."""
-    items = value if isinstance(value, list | tuple) else [value]
-    return any(
-        type(item).__module__.startswith("scipy.optimize")
-        or (isinstance(item, dict) and "fun" in item)
-        for item in items
-    )

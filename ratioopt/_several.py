@@ -7,20 +7,16 @@ from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
+from ratioopt._numerics.autodiff import differentiable
 from ratioopt._problem import RatioProblem
-from ratioopt.forms._declaration import vector_side
 from ratioopt.terms import Map, Term
+from ratioopt.terms._function import Function
 
 Parts = Sequence[Term | float] | Map | Term | float | Callable[[Array], ArrayLike]
 METHODS = "auto", "direct", "quadratic_transform"
 
 
-class SeveralRatios(RatioProblem):
-    def _part(self, part: str) -> Map:
-        return vector_side(self, part)
-
-
-class SumOfRatios(SeveralRatios):
+class SumOfRatios(RatioProblem):
     r"""Minimise or maximise $\sum_i f_i(x) / g_i(x)$, or another function of the ratios.
 
     It is subclassed like `RatioProblem`, and has the same hooks. Such problems often have local
@@ -52,7 +48,7 @@ class SumOfRatios(SeveralRatios):
     numerator: Parts  # type: ignore[assignment]
     denominator: Parts  # type: ignore[assignment]
     method: Literal["auto", "direct", "quadratic_transform"] | str = "auto"
-    _is_kind = True
+    _kind = "sum"
 
     def combine(self, ratios: Array) -> SupportsFloat:
         """Return the objective, given the ratios of shape (m,). By default, their sum.
@@ -62,15 +58,18 @@ class SumOfRatios(SeveralRatios):
         """
         return ratios.sum()
 
-    def _part(self, part: str) -> Map:
+    def _combined(self) -> Function:
         if self.method not in METHODS:
             raise ProblemError(
                 f"{type(self).__name__}.method must be one of {METHODS}, not {self.method!r}."
             )
-        return super()._part(part)
+        name = f"{type(self).__name__}.combine"
+        is_own = getattr(self.combine, "__func__", None) is not SumOfRatios.combine
+        method = differentiable(self.combine, name, self.autodiff if is_own else "autograd")
+        return Function(name, method, None)
 
 
-class WorstRatio(SeveralRatios):
+class WorstRatio(RatioProblem):
     r"""Lower the greatest ratio $f_i(x) / g_i(x)$, or with ``sense = "max"`` raise the least.
 
     It is subclassed like `RatioProblem`, and has the same hooks. Each step minimises
@@ -98,9 +97,8 @@ class WorstRatio(SeveralRatios):
 
     numerator: Parts  # type: ignore[assignment]
     denominator: Parts  # type: ignore[assignment]
-    _is_kind = True
+    _kind = "worst"
 
-    def _part(self, part: str) -> Map:
+    def _combined(self) -> None:
         if hasattr(self, "combine"):
             raise ProblemError(f"{type(self).__name__}.combine needs a subclass of SumOfRatios.")
-        return super()._part(part)

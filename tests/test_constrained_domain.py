@@ -48,7 +48,7 @@ def test_an_empty_set_says_so(domain, constraints):
         (Euclidean(3), Bounds([0, 0], [1, 1]), r"need the shape \(3,\)"),
         (Euclidean(2), Bounds([0, np.nan], 1), "NaN"),
         (Euclidean(2), LinearConstraint([1, np.nan], ub=1), r"constraints\[0\].A contains NaN"),
-        (Euclidean(2), {"type": "ineq", "fun": sum}, "Use LinearConstraint"),
+        (Euclidean(2), {"kind": "ineq", "fun": sum}, "Use LinearConstraint"),
         (Euclidean(2), NonlinearConstraint(Dot([1, 1, 1]), 0, 1), "does not fit"),
         (Euclidean(2), NonlinearConstraint(sum, 0, 1, jac=lambda x: [1]), "needs 1 x 2"),
         (Projected(2, "orthant"), Bounds(0, 1), "domain must be"),
@@ -74,7 +74,7 @@ def test_the_projection_on_a_curved_set(function, limit):
 
 
 def test_a_feasible_point_is_returned_without_a_solver(monkeypatch):
-    monkeypatch.setattr("ratioopt._conic.solve.run", None)
+    monkeypatch.setattr("ratioopt._conic.engines.run", None)
     assert TRIANGLE.project(np.array([0.25, 0.75])).tolist() == [0.25, 0.75]
     assert TRIANGLE.violation(TRIANGLE.project(np.array([0.25, 0.75 + 1e-9]))) <= 1e-12
 

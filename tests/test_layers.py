@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,12 @@ LAYERS = [
     {"operators", "admm", "_rows", "links"},
     {"domains"},
     {"terms"},
+    {"_model"},
     {"forms"},
     {"_problem"},
     {"_several"},
     {"_objectives", "solvers", "problems"},
+    {"_check"},
     {"_driver"},
     {"estimators", "plot", "testing", "datasets"},
     {"__init__"},
@@ -26,9 +29,10 @@ LAYERS = [
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
     "clarabel": ("_conic/engines.py",),
+    "highspy": ("_conic/engines.py",),
     "pymanopt": ("solvers/_pymanopt.py",),
     "sklearn": ("estimators/", "datasets.py"),
-    "cvxpy": ("problems/_cvxpy/", "_driver/modelled.py"),
+    "cvxpy": ("problems/_cvxpy/", "_conic/engines.py"),
     "matplotlib": ("plot.py",),
     "dask": ("_rows/dask_",),
     "distributed": ("_rows/dask_",),
@@ -57,6 +61,14 @@ def faults(path):
 def test_the_package_keeps_to_its_layers():
     paths = [path.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py")]
     assert [fault for path in paths for fault in faults(path)] == []
+
+
+def test_only_the_checker_grants_convergence_and_certificates():
+    granted = re.compile(r"(?<!is )(?<!is not )(?<!in \()Status\.CONVERGED(?!:|`)|certified=True")
+    sources = {
+        path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in ROOT.rglob("*.py")
+    }
+    assert [path for path, text in sources.items() if granted.search(text)] == ["_check/verdict.py"]
 
 
 @pytest.mark.parametrize(

@@ -173,10 +173,9 @@ def test_mypy_rejects_a_nonsensical_subclass_and_no_other(tmp_path):
     assert faulted == {i for i, line in enumerate(SUBCLASSES.split("\n"), 1) if "# wrong" in line}
 
 
-def test_terms_with_labels_in_different_orders_are_refused():
+def test_terms_with_labels_in_different_orders_are_aligned():
     frame = pd.DataFrame(np.diag([1.0, 2.0, 3.0]), columns=list("abc"))
     mean = pd.Series([3.0, 2.0, 1.0], index=list("cba"))
-    with pytest.raises(ProblemError, match="labels in different orders"):
-        solve(declare(Simplex(3), Dot(mean), L2(Linear(frame)), "max"))
-    aligned = declare(Simplex(3), Dot(mean[frame.columns]), L2(Linear(frame)), "max")
-    assert solve(aligned).ratio == pytest.approx(3**0.5)
+    result = solve(declare(Simplex(3), Dot(mean), L2(Linear(frame)), "max"))
+    assert result.ratio == pytest.approx(3**0.5)
+    np.testing.assert_allclose(result.x, np.array([2, 3, 6]) / 11, atol=1e-6)

@@ -33,12 +33,6 @@ def assert_solved(result, optimum, rel=1e-6):
     assert result.stationarity < 1e-4
 
 
-def assert_right_or_honest(result, optimum):
-    assert not (result.converged or result.certified) or result.ratio == pytest.approx(
-        optimum, 1e-4
-    )
-
-
 def bump(unit=1.0):
     return declare(Euclidean(1), lambda x: x[0] / unit, lambda x: 1 + (x[0] / unit) ** 2, "max")
 
@@ -136,7 +130,7 @@ def test_a_shallow_valley_of_correlated_variables_is_no_optimum(flat):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_plain_maximum_is_right_or_comes_with_advice(seed):
+def test_a_plain_maximum_is_solved(seed):
     inputs, outputs = np.random.default_rng(seed).uniform(1, 10, (2, 8, 2))
 
     def scores(x):
@@ -147,10 +141,7 @@ def test_a_plain_maximum_is_right_or_comes_with_advice(seed):
     )
     A_ub, A_eq = np.c_[outputs, -inputs], [[0, 0, *inputs[0]]]
     optimum = -linprog([*-outputs[0], 0, 0], A_ub, np.zeros(8), A_eq, [1]).fun
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        result = solve(problem, x0=np.full(4, 0.5))
-    assert_right_or_honest(result, optimum)
-    assert result.converged or "kinks" in str(caught[0].message)
+    assert_solved(solve(problem, x0=np.full(4, 0.5)), optimum)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +162,7 @@ def test_what_autograd_cannot_follow_is_our_own_error():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_projection_that_is_no_nearest_point_is_right_or_honest(seed):
+def test_a_projection_that_is_no_nearest_point_stalls_below_the_optimum(seed):
     rng = np.random.default_rng(seed)
     A, B = spd(rng, 4), spd(rng, 4)
 
@@ -181,7 +172,8 @@ def test_a_projection_that_is_no_nearest_point_is_right_or_honest(seed):
 
     domain = Projected((4, 2), whiten, compact=True)
     result = quietly(declare(domain, lambda W: anp.sum(W * (A @ W)), 1, "max"), max_iter=40)
-    assert_right_or_honest(result, scipy.linalg.eigh(A, B)[0][-2:].sum())
+    assert (result.status, result.certified) == (Status.STALLED, False)
+    assert result.ratio < scipy.linalg.eigh(A, B)[0][-2:].sum()
 
 
 def test_a_projection_by_an_iterative_solver():
@@ -220,16 +212,23 @@ def test_a_start_at_a_maximum_or_a_saddle_is_left(problem, x0, optimum):
     assert_solved(solve(problem, x0=x0), optimum)
 
 
-def test_a_start_in_the_wrong_half_of_the_orthogonal_group_is_not_converged_there():
+def test_a_start_in_the_wrong_half_of_the_orthogonal_group_is_left():
     problem = declare(Stiefel(2, 2), lambda W: anp.sum((W - np.diag([1, -1])) ** 2), 1)
     result = quietly(problem, x0=np.eye(2))
-    assert not result.converged or result.ratio < 1e-12
+    assert (result.status, result.ratio) == (Status.CONVERGED, pytest.approx(0, abs=1e-12))
 
 
-@pytest.mark.parametrize("inner", ["auto", "admm", "projected_gradient", Idle()])
+@pytest.mark.parametrize("inner", ["auto", "projected_gradient"])
 def test_a_gain_that_shows_only_at_a_tiny_denominator(inner):
     problem = LinearFractional([9e-11, -0.65], [4.4e-11, 0.43], Simplex(2), sense="max")
-    assert_right_or_honest(quietly(problem, inner=inner, x0=[0.5, 0.5]), 9 / 4.4)
+    assert_solved(solve(problem, inner=inner, x0=[0.5, 0.5]), 9 / 4.4)
+
+
+@pytest.mark.parametrize("inner", ["admm", Idle()])
+def test_a_solver_that_misses_a_gain_at_a_tiny_denominator_stalls(inner):
+    problem = LinearFractional([9e-11, -0.65], [4.4e-11, 0.43], Simplex(2), sense="max")
+    result = quietly(problem, inner=inner, x0=[0.5, 0.5])
+    assert (result.status, result.certified) == (Status.STALLED, False)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,118 +1,199 @@
-"""HiGHS and Clarabel on a scaled programme, and the bound that their multipliers prove."""
+"""HiGHS, Clarabel and cvxpy's solvers. Each returns a point and multipliers, and proves nothing."""
 
 import math
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
+from threading import Event, RLock
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
-from ratioopt._core.arrays import EPS, Array, inner
+from ratioopt._conic.cones import Cone
+from ratioopt._core.arrays import Array
 from ratioopt._core.clock import seconds_left
 
-Engine = Literal["auto", "highs", "clarabel"]
 Outcome = Literal["solved", "infeasible", "unbounded", "failed"]
+Limits = tuple[Array, Array]
+
+# cvxpy numbers its objects by one counter, and keeps its modes in globals.
+CVXPY_LOCK = RLock()
 
 # Certificates need a gap of 1e-8, after a margin for every residual.
 _CLARABEL_TOL = 1e-12
-_HIGHS_TOL = 1e-10  # the least that it accepts
-# The simplex method is the faster up to about this many variables, slack ones aside.
-_SIMPLEX_VARIABLES = 600
-_SLACK_ENTRIES = 3  # a column with no more is a slack variable's
-# Multipliers that miss their equations by more than this prove nothing.
-_DUAL_RESIDUAL, _ROUNDING = 1e-8, 100 * EPS
-# A residual is charged as if the minimiser lay this many times further out than the answer.
-_REACH = 4.0
+_HIGHS = {
+    "output_flag": False,
+    "primal_feasibility_tolerance": 1e-10,  # the least that it accepts, as are the next two
+    "dual_feasibility_tolerance": 1e-10,
+    "small_matrix_value": 1e-12,
+    "mip_feasibility_tolerance": 1e-9,
+    "mip_rel_gap": 0.0,
+    "mip_abs_gap": 0.0,
+}
+_CVXPY = {name: {"eps_abs": 1e-9, "eps_rel": 1e-9} for name in ("SCS", "OSQP")}
+_LONG = 50_000  # entries, with which a solve may be worth interrupting
+_LEAST_TIME = 0.25  # seconds that an engine always gets, so that even max_time=0 has a point
 
 
 @dataclass(frozen=True)
 class Standard:
-    """Minimise ``v @ P @ v / 2 + c @ v``, with ``A @ v + b`` in a product of cones.
-
-    The rows are equations, inequalities, second-order cones and semidefinite triangles, in order.
-    """
+    """Minimise ``v @ P @ v / 2 + c @ v``, with ``A @ v + b`` in the cones, in a `Form`'s order."""
 
     c: Array
     A: sparse.csc_array
     b: Array
     equations: int
     inequalities: int
-    cones: list[int]
-    orders: list[int]
+    cones: list[tuple[Cone, int]]
     P: Array | sparse.csc_array | None = None
+    integer: Array | None = None
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What an engine says. `z` are multipliers, and `lower` is an integer engine's own bound."""
+
     outcome: Outcome
     v: Array
+    z: Array
     lower: float = -math.inf
 
 
-def run(form: Standard, engine: Engine) -> Answer:
-    """Solve by the engine named. "auto" asks the other one too, if the first leaves no bound."""
-    linear = not form.cones and not form.orders and form.P is None
-    if not linear or engine == "clarabel" or not len(form.b):
-        return _clarabel(form)
-    if engine == "highs":
-        return _highs(form)
-    few = np.count_nonzero(np.diff(form.A.indptr) > _SLACK_ENTRIES) <= _SIMPLEX_VARIABLES
-    first, second = (_highs, _clarabel) if few else (_clarabel, _highs)
-    answer = first(form)
-    return second(form) if answer.outcome == "failed" and seconds_left() else answer
+def run(form: Standard, engine: str) -> Answer:
+    """Solve by "highs", which leaves cones to Clarabel, by "clarabel", or by a solver of cvxpy."""
+    if engine.isupper():
+        return _cvxpy(form, engine)
+    linear = not form.cones and form.P is None and len(form.b)
+    if form.integer is not None:
+        return _highs_integer(form, form.integer)
+    return _highs(form) if linear and engine == "highs" else _clarabel(form)
+
+
+def _seconds() -> float:
+    return max(seconds_left(), _LEAST_TIME)
 
 
 def _clarabel(form: Standard) -> Answer:
     import clarabel
 
+    def stated(cone: Cone) -> object:
+        if cone.kind == "exponential":
+            return clarabel.ExponentialConeT()
+        if cone.kind == "semidefinite":
+            return clarabel.PSDTriangleConeT(cone.order)
+        if cone.is_second_order:
+            return clarabel.SecondOrderConeT(cone.size)
+        if cone.size == 3:
+            return clarabel.PowerConeT(cone.weights[0])
+        return clarabel.GenPowerConeT(cone.weights, cone.size - len(cone.weights))
+
     settings = clarabel.DefaultSettings()
-    settings.verbose, settings.time_limit = False, seconds_left()
+    settings.verbose, settings.time_limit = False, _seconds()
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _CLARABEL_TOL
     settings.equilibrate_enable = settings.chordal_decomposition_enable = False
     settings.direct_solve_method = "qdldl"  # its other one is no faster, and starts threads
-    cones = [
-        clarabel.ZeroConeT(form.equations),
-        clarabel.NonnegativeConeT(form.inequalities),
-        *map(clarabel.SecondOrderConeT, form.cones),
-        *map(clarabel.PSDTriangleConeT, form.orders),
-    ]
+    cones = [clarabel.ZeroConeT(form.equations), clarabel.NonnegativeConeT(form.inequalities)]
+    cones += [each for cone, count in form.cones for each in [stated(cone)] * count]
     P = np.triu(form.P) if isinstance(form.P, np.ndarray) else form.P  # a sparse one is diagonal
     P = sparse.csc_array((len(form.c),) * 2 if P is None else P)
     # Its rows read b - A u, so u is -v.
     found = clarabel.DefaultSolver(P, -form.c, form.A, form.b, cones, settings).solve()
-    v, status = -np.array(found.x), str(found.status)
-    if status.endswith("Infeasible"):
-        return Answer("infeasible" if "Primal" in status else "unbounded", v)
-    return _checked(form, v, np.array(found.z))
+    outcome: Outcome = "solved"  # one that has stalled may still have come near enough
+    if (status := str(found.status)).endswith("Infeasible"):
+        outcome = "infeasible" if "Primal" in status else "unbounded"
+    return Answer(outcome, -np.array(found.x), np.array(found.z))
+
+
+def highs_with(c: Array, A: sparse.sparray, limits: Limits, rows: Limits, integer: Array) -> Any:
+    """HiGHS, set to minimise ``c @ v`` with v and ``A @ v`` within their limits."""
+    import highspy
+
+    highs, (m, n) = highspy.Highs(), A.shape
+    for option in (_HIGHS | {"time_limit": _seconds()}).items():
+        highs.setOptionValue(*option)
+    layout = highspy.MatrixFormat.kColwise if A.format == "csc" else highspy.MatrixFormat.kRowwise
+    sizes = n, m, A.nnz, int(layout), int(highspy.ObjSense.kMinimize)
+    entries = A.indptr[:-1], A.indices, A.data
+    highs.passModel(*sizes, 0.0, c, *limits, *rows, *entries, integer.astype(np.int32))
+    return highs
+
+
+def _run(highs: Any) -> None:
+    stop = Event()
+    for poll in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
+        poll.subscribe(lambda event: event.interrupt(stop.is_set()))
+    with ThreadPoolExecutor(1) as pool:  # Python sees Ctrl-C only between its own instructions
+        try:
+            pool.submit(highs.run).result()
+        finally:
+            stop.set()
 
 
 def _highs(form: Standard) -> Answer:
     """Solve the dual programme, in which each slack variable is a mere limit on a multiplier."""
-    from scipy.optimize import linprog
-
-    options = {
-        "time_limit": seconds_left(),
-        "primal_feasibility_tolerance": _HIGHS_TOL,
-        "dual_feasibility_tolerance": _HIGHS_TOL,
-    }
-    limits = np.full((len(form.b), 2), [0.0, np.inf])
-    limits[: form.equations, 0] = -np.inf
-    found = linprog(form.b, A_eq=form.A.T, b_eq=form.c, bounds=limits, options=options)
-    if found.status:
-        outcomes: dict[int, Outcome] = {2: "unbounded", 3: "infeasible"}
-        return Answer(outcomes.get(found.status, "failed"), np.full(len(form.c), np.nan))
-    return _checked(form, -found.eqlin.marginals, np.maximum(found.x, limits[:, 0]))
+    m, n = form.A.shape
+    limits = np.where(np.arange(m) < form.equations, -np.inf, 0.0), np.full(m, np.inf)
+    highs = highs_with(form.b, form.A.T, limits, (form.c, form.c), np.zeros(m))
+    highs.run() if form.A.nnz < _LONG else _run(highs)
+    status, found = highs.getModelStatus().name, highs.getSolution()
+    if status == "kUnbounded":
+        return Answer("infeasible", np.full(n, np.nan), np.array(highs.getPrimalRay()[2]))
+    if status == "kInfeasible" or not (found.value_valid and found.dual_valid):
+        return Answer(
+            "unbounded" if status == "kInfeasible" else "failed", np.full(n, np.nan), 0 * form.b
+        )
+    return Answer("solved", -np.array(found.row_dual), np.array(found.col_value))
 
 
-def _checked(form: Standard, v: Array, z: Array) -> Answer:
-    """Judge an answer by its multipliers z, which lie in the dual cones, and not by its status.
+def _highs_integer(form: Standard, integer: Array) -> Answer:
+    m, n = form.A.shape
+    free, upper = np.full(n, np.inf), np.where(np.arange(m) < form.equations, -form.b, np.inf)
+    highs = highs_with(form.c, form.A, (-free, free), (-form.b, upper), integer)
+    _run(highs)
+    status, found = highs.getModelStatus().name, highs.getSolution()
+    v = np.array(found.col_value) if found.value_valid else np.full(n, np.nan)
+    if status in ("kOptimal", "kTimeLimit"):
+        return Answer("solved", v, np.zeros(m), highs.getInfo().mip_dual_bound)
+    return Answer("infeasible" if status == "kInfeasible" else "failed", v, np.zeros(m))
 
-    For every feasible u, the objective is at least ``residual @ u - b @ z - v @ P @ v / 2``.
-    """
-    curved = np.zeros(len(v)) if form.P is None else form.P @ v
-    residual = np.abs(form.c + curved - z @ form.A)
-    allowed = _DUAL_RESIDUAL + _ROUNDING * np.abs(z).max(initial=0.0)
-    if not (residual.max() <= allowed and np.isfinite(v).all()):
-        return Answer("failed", v)
-    margin = _REACH * inner(residual, np.abs(v) + 1) + 4 * EPS * inner(np.abs(form.b), np.abs(z))
-    return Answer("solved", v, -inner(form.b, z) - inner(v, curved) / 2 - margin)
+
+def _cvxpy(form: Standard, solver: str) -> Answer:
+    import cvxpy as cp
+
+    (m, n), first = form.A.shape, form.equations + form.inequalities
+    with CVXPY_LOCK, warnings.catch_warnings(action="ignore", category=UserWarning):
+        v = cp.Variable(n)
+        z = form.A @ v + form.b
+        stated = [z[: form.equations] == 0] if form.equations else []
+        stated += [z[form.equations : first] >= 0] if form.inequalities else []
+        if form.integer is not None:
+            stated.append(v[form.integer] == cp.Variable(form.integer.sum(), integer=True))
+        for cone, count in form.cones:
+            rows = z[first : (first := first + count * cone.size)]
+            stated += _in_cvxpy(cone, cp.reshape(rows, (cone.size, count), order="F"))
+        problem = cp.Problem(cp.Minimize(form.c @ v), stated)
+        try:
+            problem.solve(solver, **_CVXPY.get(solver, {}))
+        except cp.SolverError:
+            return Answer("failed", np.full(n, np.nan), np.zeros(m))
+    kinds: list[Outcome] = ["unbounded", "infeasible"]
+    outcome: Outcome = next((kind for kind in kinds if kind in problem.status), "solved")
+    return Answer(outcome, np.full(n, np.nan) if v.value is None else v.value, np.full(m, np.nan))
+
+
+def _in_cvxpy(cone: Cone, Z: Any) -> list[Any]:
+    """The constraints that put each column of Z in the cone."""
+    import cvxpy as cp
+
+    if cone.kind == "exponential":
+        return [cp.ExpCone(Z[0], Z[1], Z[2])]
+    if cone.is_second_order:
+        return [cp.SOC(Z[0], Z[1:])]
+    if cone.kind == "power":
+        return [cp.PowConeND(Z[:-1], Z[-1], np.outer(cone.weights, np.ones(Z.shape[1])))]
+    i, j = np.tril_indices(cone.order)  # cvxpy reads a matrix as its symmetric part
+    entries = np.where(i == j, 1.0, math.sqrt(2)), (i * cone.order + j, np.arange(cone.size))
+    matrices = sparse.csr_array(entries, shape=(cone.order**2, cone.size)) @ Z
+    shape = cone.order, cone.order
+    return [cp.reshape(matrices[:, k], shape, order="C") >> 0 for k in range(Z.shape[1])]

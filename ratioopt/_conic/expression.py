@@ -47,6 +47,12 @@ class Expression:
         return cls(none, none, np.empty(0), np.array(offset, dtype=float).ravel())
 
     @classmethod
+    def identity(cls, count: int, first: int = 0) -> Expression:
+        """Return `count` variables, from the one at position `first`."""
+        index = np.arange(count)
+        return cls(index, first + index, np.ones(count), np.zeros(count))
+
+    @classmethod
     def stack(cls, parts: Sequence[Expression]) -> Expression:
         """Return the entries of all the parts, in order."""
         starts = np.cumsum([0, *map(len, parts)])
@@ -82,6 +88,28 @@ class Expression:
         """Return the entries' values."""
         products = self.values * variables[self.columns]
         return self.offset + np.bincount(self.rows, products, len(self))
+
+    def least(self, lower: Array, upper: Array) -> Array:
+        """Return the least value of each entry, for variables within these limits."""
+        ends = np.select(
+            [self.values > 0, self.values < 0], [lower[self.columns], upper[self.columns]]
+        )
+        return self.offset + np.bincount(self.rows, self.values * ends, len(self))
+
+    def combined(self, weights: Array, width: int) -> Array:
+        """Return the coefficients of ``weights @ self``, and last its constant."""
+        sums = np.bincount(self.columns, self.values * weights[self.rows], width)
+        return np.append(sums, weights @ self.offset)
+
+    def homogenised(self, width: int) -> Expression:
+        """Return the same with each constant as the coefficient of one more variable."""
+        (rows,) = np.nonzero(self.offset)
+        return Expression(
+            np.concatenate([self.rows, rows]),
+            np.concatenate([self.columns, np.full(len(rows), width)]),
+            np.concatenate([self.values, self.offset[rows]]),
+            np.zeros(len(self)),
+        )
 
     def matrix(self, width: int) -> sparse.csr_array:
         """Return the coefficients, shape (len(self), width)."""
@@ -120,6 +148,10 @@ class Expression:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def __abs__(self) -> Expression:
+        """The sizes of the coefficients, which is no function of the entries' values."""
+        return Expression(self.rows, self.columns, np.abs(self.values), np.abs(self.offset))
 
     def __neg__(self) -> Expression:
         return self * -1.0

@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from ratioopt._conic.cones import Cone
 from ratioopt._conic.expression import Expression
 from ratioopt._core.arrays import Array, inner
+
+LIMITS = "limits"  # the name of the multipliers of the limits on x
+
+
+class Block(NamedTuple):
+    """``lower <= z <= upper``, or z in a run of cones. A `name` asks for its multipliers."""
+
+    z: Expression
+    lower: Array | float = 0.0
+    upper: Array | float = math.inf
+    name: Hashable = None
+    cone: Cone | None = None
 
 
 class NoConicForm(Exception):
@@ -49,17 +62,27 @@ class Programme:
         self.point, self.scale, self.exact = point, scale, True
         self.current = np.empty(0)
         self.lower, self.upper = np.full(point.size, -np.inf), np.full(point.size, np.inf)
-        self.equations: list[Expression] = []
-        self.inequalities: list[Expression] = []
-        self.cones: list[tuple[Expression, int]] = []  # second-order cones, and the size of each
-        self.matrices: list[tuple[Expression, int]] = []  # triangles, and their orders
+        self.integer = np.zeros(point.size, dtype=bool)
+        self.blocks: list[Block] = []
+        self.shared: dict[Hashable, int] = {}  # the first of the variables that terms share
         self.x = self.variables(point)
 
     def variables(self, current: Array) -> Expression:
-        """Return new variables, given the values that they take at `point`."""
-        index, first = np.arange(current.size), len(self.current)
+        """Return new variables, given the values that they take at `point`, or NaN."""
         self.current = np.concatenate([self.current, current.ravel()])
-        return Expression(index, first + index, np.ones(current.size), np.zeros(current.size))
+        return Expression.identity(current.size, len(self.current) - current.size)
+
+    @property
+    def _is_linear(self) -> bool:
+        """Whether it has no cone so far."""
+        return not any(block.cone for block in self.blocks)
+
+    def _linear_rows(self, *more: Block) -> tuple[Expression, Array, Array]:
+        """Return the rows of the constraints that are no cones, with their limits."""
+        blocks = [block for block in (*self.blocks, *more) if not block.cone]
+        low = np.concatenate([np.zeros(len(block.z)) + block.lower for block in blocks])
+        high = np.concatenate([np.zeros(len(block.z)) + block.upper for block in blocks])
+        return Expression.stack([block.z for block in blocks]), low, high
 
     def value(self, z: Expression) -> Array:
         """Return the values of `z` at `point`."""
@@ -72,29 +95,31 @@ class Programme:
 
     def require_zero(self, z: Expression) -> None:
         """Add the constraint z = 0."""
-        self.equations.append(z)
+        self.blocks.append(Block(z, upper=0.0))
 
     def require_nonnegative(self, z: Expression) -> None:
         """Add the constraint z >= 0."""
-        self.inequalities.append(z)
+        self.blocks.append(Block(z))
 
-    def require_between(self, z: Expression, lower: Array, upper: Array) -> None:
+    def require_between(
+        self, z: Expression, lower: Array | float, upper: Array | float, name: Hashable = None
+    ) -> None:
         """Add the constraints lower <= z <= upper, whose limits may be infinite or equal."""
-        self.require_zero((z - lower).where(lower == upper))
-        self.require_nonnegative((z - lower).where((lower > -np.inf) & (lower < upper)))
-        self.require_nonnegative((upper - z).where((upper < np.inf) & (lower < upper)))
+        self.blocks.append(Block(z, lower, upper, name))
 
     def require_norms(self, z: Expression, limits: Expression) -> None:
         """Cut `z` into one piece for each of the `limits`, and hold each piece's norm below it."""
         count, width = len(limits), len(z) // len(limits)
         index, length = np.arange(len(z)), count + len(z)
         heads = limits.placed((width + 1) * np.arange(count), length)
-        self.cones.append((heads + z.placed(index + index // width + 1, length), width + 1))
+        tails = z.placed(index + index // width + 1, length)
+        self.blocks.append(Block(heads + tails, cone=Cone("power", width + 1)))
 
     def require_semidefinite(self, triangle: Expression, order: int) -> None:
         """Hold a symmetric matrix semidefinite, given its lower triangle row by row."""
         rows, columns = np.tril_indices(order)
-        self.matrices.append((np.where(rows == columns, 1.0, math.sqrt(2)) * triangle, order))
+        z = np.where(rows == columns, 1.0, math.sqrt(2)) * triangle
+        self.blocks.append(Block(z, cone=Cone("semidefinite", len(z))))
 
     def positive_part(self, z: Expression) -> Expression:
         """Return variables that are at least max(z, 0)."""

@@ -1,10 +1,8 @@
 """Inputs with pandas labels, put in one order."""
 
-from collections.abc import Iterable
-from itertools import product
 from typing import Any
 
-from ratioopt._core.errors import InputError, ProblemError, warn
+from ratioopt._core.errors import InputError, warn
 
 
 class Labels:
@@ -14,9 +12,12 @@ class Labels:
     index 0, 1, 2 ... where it meets other labels.
     """
 
-    def __init__(self) -> None:
-        self._labels: list[str] = []
-        self._source = ""
+    def __init__(self, names: list[str] | None = None, source: str = "") -> None:
+        self.names, self._source = names or [], source
+
+    def are(self, labels: list[str]) -> bool:
+        """Whether these are its labels, in any order."""
+        return bool(labels) and sorted(labels) == sorted(self.names)
 
     def align(self, data: Any, name: str, *axes: int) -> Any:
         """`data` in that order along each of `axes`: 0 for its rows, and 1 for its columns."""
@@ -30,26 +31,18 @@ class Labels:
             labels = [labels[1 - i] if _is_default(each) else each for i, each in enumerate(labels)]
         for axis, each in zip(axes, labels, strict=True):
             where = name if data.ndim == 1 else f"the {('rows', 'columns')[axis]} of {name}"
-            if order := self._order(each, where):
+            if order := self.order(each, where):
                 data = data.take(order, axis=axis)
         return data
 
-    def require_of(self, domain: object) -> None:
-        """Refuse a domain whose limits were labelled in another order. It is built already."""
-        labels = getattr(domain, "_labels", None)
-        if labels and self._order(labels, "domain"):
-            raise InputError(
-                f"The domain has the same pandas labels as {self._source} in another order, but "
-                "its constraints go by position. Put them in one order, as with caps[mean.index]."
-            )
-
-    def _order(self, labels: list[str], where: str) -> list[int] | None:
-        own = self._labels
-        if labels == own:
+    def order(self, labels: list[str], where: str) -> list[int] | None:
+        """The positions that put these labels in its order, or None if they need not move."""
+        own = self.names
+        if labels == own or not labels:
             return None
         if odd := set(labels) ^ set(own):
             if not own or _is_default(own):
-                self._labels, self._source = labels, where
+                self.names, self._source = labels, where
             elif not _is_default(labels):
                 raise InputError(
                     f"The labels of {where} differ from those of {self._source}: only one has "
@@ -88,14 +81,3 @@ def warn_of_another_order(X: Any, values: Any, name: str) -> None:
             f"X and {name} have the same pandas labels in different orders, but their rows are "
             f"matched by position. To match them by label, pass {name}.loc[X.index]."
         )
-
-
-def check_one_order(parts: Iterable[object]) -> None:
-    """Refuse parts that were built apart, with the same labels for x in different orders."""
-    labelled = [(part, labels) for part in parts if (labels := getattr(part, "_labels", None))]
-    for (first, own), (other, labels) in product(labelled[:1], labelled[1:]):
-        if labels != own and sorted(labels) == sorted(own):
-            raise ProblemError(
-                f"{first} and {other} have the same pandas labels in different orders, but terms "
-                "go by position. Put them in one order, as with series[frame.columns]."
-            )

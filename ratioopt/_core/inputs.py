@@ -1,5 +1,6 @@
 """The one input layer: every public entry point converts and checks its arguments here."""
 
+import math
 import numbers
 import os
 import re
@@ -24,6 +25,8 @@ _DATA_RANGE, _SCATTER_RANGE = 1e50, 1e120
 _BLOCK_ENTRIES = 2**20  # checked at a time, so that a memory map is read once
 _MEMORY_VARIABLE = "RATIOOPT_MEMORY_LIMIT"
 _ALWAYS_FITS = 2**20  # bytes; asking the system would take longer than using them
+# Entries. Smaller data are copied, so that changing the original changes no problem built from it.
+COPIED = 2**22
 _SOLVER_COPIES = 8  # a solve holds at least this many arrays in the shape of x
 
 
@@ -35,8 +38,21 @@ def is_operator(data: Any) -> bool:
     return hasattr(data, "matvec") and hasattr(data, "shape")
 
 
+def is_copied(data: Any) -> bool:
+    """Whether `owned` copies it. A sparse matrix's size counts its stored entries."""
+    return (data.size if sparse.issparse(data) else math.prod(np.shape(data))) <= COPIED
+
+
+def owned(data: Any) -> Any:
+    return (
+        (data.copy() if sparse.issparse(data) else data.copy(order="K"))
+        if is_copied(data)
+        else data
+    )
+
+
 def as_array(data: Any, name: str, *, ndim: int | None = None, finite: bool = True) -> Array:
-    """A dense float64 array. It may be the caller's own, so never write to it."""
+    """A dense float64 array. A large one may be the caller's own, so never write to it."""
     require_in_memory(data, name)
     if sparse.issparse(data):
         check_memory(8 * np.prod(data.shape, dtype=float), f"a dense {name}", "Use fewer features.")
@@ -44,7 +60,7 @@ def as_array(data: Any, name: str, *, ndim: int | None = None, finite: bool = Tr
     array = _as_real(data, name, ndim)
     if finite:
         check_finite(array, name)
-    return array.astype(float, copy=False)
+    return array.astype(float, copy=is_copied(array))
 
 
 def holds_complex(data: Any) -> bool:
@@ -132,7 +148,7 @@ def as_symmetric(data: Any, name: str, *, hint: str = "") -> Any:
             f"{name} must be symmetric, but differs from its transpose by up to {asymmetry:.3g}. "
             + (hint or f"If that is noise, pass ({name} + {name}.T) / 2.")
         )
-    return (matrix + matrix.T) / 2 if asymmetry else matrix
+    return (matrix + matrix.T) / 2 if asymmetry else owned(matrix)
 
 
 def as_hermitian(data: Any, name: str, *, hint: str = "") -> Any:

@@ -89,6 +89,10 @@ class Result(Stored):
         (relative), or to within 1e-12 on a discrete domain.
     bound : float or None
         A proved limit on the best ratio, where the problem supplies one.
+    multipliers : tuple of ndarray, or None
+        One array for each constraint given to `Constrained` or `CvxpyRatio`, in their order: the
+        derivative of the optimal ratio by the active limit. None unless the run converged, and
+        with integers.
     unrefined_ratio : float or None
         The ratio at the solver's own answer, where the problem's `refine` hook then ran.
     history : tuple of Step
@@ -116,12 +120,13 @@ class Result(Stored):
     solver: str
     seconds: float
     ratios: Array = field(default_factory=lambda: np.empty(0))
+    multipliers: tuple[Array, ...] | None = None
 
-    _format_version = 2
+    _format_version = 3
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return state | {"ratios": np.array([state["ratio"]])}
+        return {"ratios": np.array([state["ratio"]]), "multipliers": None} | state
 
     @property
     def converged(self) -> bool:

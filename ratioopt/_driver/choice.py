@@ -1,26 +1,24 @@
 """Which solvers fit a problem."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ratioopt._core.errors import InputError, SolverMismatchError
 from ratioopt._core.inputs import as_choice
-from ratioopt._driver.modelled import NAME, model_obstacles
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.reduction import Reduction
-from ratioopt._problem import RatioProblem, check_declaration
-from ratioopt.domains import Affine, Constrained
+from ratioopt._model import compile_problem
+from ratioopt._model.structure import Structure
+from ratioopt._problem import RatioProblem
+from ratioopt.domains import Affine
 from ratioopt.forms import Subproblem
-from ratioopt.forms._conic import entries, is_homogenisable
 from ratioopt.forms._least_squares import is_gain_over_norm
-from ratioopt.problems import CvxpyRatio
 from ratioopt.registry import solvers
-from ratioopt.solvers import Solver
-from ratioopt.terms import CVaR, Hinge, Max
-from ratioopt.terms._algebra import leaves
+from ratioopt.solvers import Convex, Solver
 from ratioopt.terms._function import Function
 
+_CVXPY = "cvxpy"  # the name of the solver of a model that has an engine of its own
 # "auto" takes the first that fits. Registering a solver never changes what it means.
 _SPECIAL = "local_search", "reweighted", "projected_gradient"
 _PREFERENCE = *_SPECIAL, "convex", "admm", "manifold", "scipy"
@@ -68,15 +66,18 @@ def explain(problem: RatioProblem) -> Explanation:
     -------
     Explanation
     """
-    if isinstance(problem, CvxpyRatio):
-        return Explanation(found := model_obstacles(problem), None if found[NAME] else NAME)
-    check_declaration(problem)
     with np.errstate(all="ignore"):
-        starts = Multistart.of(Reduction.of(problem).problem, None, 0, np.random.default_rng(0))
-        return _explain(starts.probe())
+        try:
+            model = compile_problem(problem)
+        except SolverMismatchError as error:  # no engine takes it unless one is named
+            return Explanation(dict.fromkeys([*solvers, _CVXPY], str(error)), None)
+        return _explain(Multistart.of(model, None, 0, np.random.default_rng(0)).probe())
 
 
 def _explain(subproblem: Subproblem) -> Explanation:
+    if subproblem._model.engine:
+        others = dict.fromkeys(solvers, "only cvxpy can work on its expressions")
+        return Explanation({**others, _CVXPY: None}, _CVXPY)
     obstacles = {name: _obstacle(solver, subproblem) for name, solver in solvers.items()}
     return Explanation(
         obstacles, next((n for n in _preference(subproblem) if not obstacles[n]), None)
@@ -85,36 +86,47 @@ def _explain(subproblem: Subproblem) -> Explanation:
 
 def _preference(subproblem: Subproblem) -> tuple[str, ...]:
     """The order in which "auto" tries the solvers on this problem."""
-    terms, domain = subproblem.terms, subproblem.domain
-    constrained = isinstance(domain, Constrained)
-    inner = [term for _, term in leaves(terms)]
-    if subproblem.problem._gives("split_form") and not subproblem.domain.discrete:
-        # Where autograd cannot follow the methods, a hand-written splitting is all that there is.
-        if not all(t.has_gradient(subproblem.x) for t in inner if isinstance(t, Function)):
-            return "admm", *_PREFERENCE
-        return *_SPECIAL, "admm", *_PREFERENCE
-    # Tangents to a smooth concave part converge slowly.
-    if constrained and terms.differentiable and not is_homogenisable(subproblem.objective):
-        return "local_search", "scipy", *_PREFERENCE
-    if not constrained and _is_large_and_dense(subproblem):
-        return *_SPECIAL, "admm", *_PREFERENCE
-    # While λ has the wrong sign a penalty is subtracted, and `Reweighted` only seems to fit.
-    whole = domain.convex and not terms.differentiable and is_homogenisable(subproblem.objective)
-    if whole and not constrained:
-        return "convex", *_PREFERENCE
-    if constrained or any(isinstance(term, Max | Hinge | CVaR) for term in inner):
-        return "local_search", "convex", "scipy", *_PREFERENCE
-    return _PREFERENCE
+    structure = subproblem._model.structure
+    first = next((names for holds, names in _TABLE if holds(structure, subproblem)), ())
+    return *first, *_PREFERENCE
 
 
-def _is_large_and_dense(subproblem: Subproblem) -> bool:
+def _has_splitting(subproblem: Subproblem) -> bool:
+    return "split_form" in subproblem._model.hooks and not subproblem.domain.discrete
+
+
+def _lacks_gradients(structure: Structure, subproblem: Subproblem) -> bool:
+    methods = (each for each in structure.methods if isinstance(each, Function))
+    return not all(each.has_gradient(subproblem.x) for each in methods)
+
+
+def _is_large_and_dense(structure: Structure, subproblem: Subproblem) -> bool:
     """Whether a programme's many factorisations cost far more than ADMM's one."""
-    terms, domain, x = subproblem.terms, subproblem.domain, subproblem.x
-    if not domain.convex or terms.differentiable or is_gain_over_norm(subproblem.objective, domain):
+    domain, x, data = subproblem.domain, subproblem.x, subproblem._model.constraints
+    if (
+        not domain.convex
+        or structure.differentiable
+        or is_gain_over_norm(subproblem.objective, x, data)
+    ):
         return False
     if isinstance(domain, Affine) and domain.normals.size > _DENSE_SYSTEM:
-        return terms.curvature == "unknown"  # then each step is a programme
-    return x.size > _LARGE[0] and entries(terms, x) > _LARGE[1]
+        return subproblem.terms.curvature == "unknown"  # then each step is a programme
+    return x.size > _LARGE[0] and structure.entries > _LARGE[1]
+
+
+# The first row that holds for a problem's structure puts its solvers first.
+_TABLE: list[tuple[Callable[[Structure, Subproblem], bool], tuple[str, ...]]] = [
+    # Where autograd cannot follow the methods, a hand-written splitting is all that there is.
+    (lambda s, at: _has_splitting(at) and _lacks_gradients(s, at), ("admm",)),
+    (lambda s, at: _has_splitting(at), (*_SPECIAL, "admm")),
+    # Tangents to a smooth concave part converge slowly.
+    (lambda s, at: s.constrained and s.differentiable and not s.homogenisable, ("scipy",)),
+    (lambda s, at: s.constrained, ("convex", "scipy")),
+    (_is_large_and_dense, (*_SPECIAL, "admm")),
+    # While λ has the wrong sign a penalty is subtracted, and `Reweighted` only seems to fit.
+    (lambda s, at: s.convex and not s.differentiable and s.homogenisable, ("convex",)),
+    (lambda s, at: s.maxima, ("local_search", "convex", "scipy")),
+]
 
 
 def _obstacle(kind: type[Solver], subproblem: Subproblem) -> str | None:
@@ -127,7 +139,9 @@ def _obstacle(kind: type[Solver], subproblem: Subproblem) -> str | None:
 
 def choose_solver(inner: object, subproblem: Subproblem) -> tuple[Solver, str]:
     """The solver and its name, or a refusal that names the solvers that fit."""
-    problem = type(subproblem.problem).__name__
+    problem = subproblem._model.name
+    if subproblem._model.engine:  # which `inner` has named already
+        return Convex(), _CVXPY if inner == "auto" else str(inner)
     if isinstance(inner, str) and as_choice(inner, "solver", ["auto", *solvers]) == "auto":
         for name in _preference(subproblem):
             if not solvers[name]().obstacle(subproblem):

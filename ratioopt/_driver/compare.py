@@ -15,13 +15,11 @@ from ratioopt._core.inputs import as_positive, as_rng
 from ratioopt._core.result import Result
 from ratioopt._core.stored import Stored
 from ratioopt._driver.choice import choose_solver, resolve
-from ratioopt._driver.modelled import cvxpy_solver
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.reduction import Reduction
 from ratioopt._driver.solve import solve
+from ratioopt._model import compile_problem, sign_of
 from ratioopt._numerics.linalg import largest_angle
-from ratioopt._problem import RatioProblem, check_declaration, sign_of
-from ratioopt.problems import CvxpyRatio
+from ratioopt._problem import RatioProblem
 from ratioopt.solvers import Solver
 
 
@@ -143,9 +141,7 @@ def compare(
             short = gain(results[worse], restarted[better, worse])
             verdicts[worse, better] = "stopped short" if short else "local optima"
     best = results[ranking[0]].x
-    if isinstance(problem, CvxpyRatio):
-        for variable, value in zip(problem.variables, arrays_of(best), strict=True):
-            variable.save_value(value.copy())
+    problem._conclude(results[ranking[0]])
     angles = {name: _angle(best, result.x) for name, result in results.items()}
     return Comparison(
         results=results, best=ranking[0], angles=angles, verdicts=verdicts, restarted=restarted
@@ -156,18 +152,17 @@ def _common_start(
     problem: RatioProblem, entrants: Iterable[object], x0: Variable, rng: np.random.Generator
 ) -> Variable:
     """It also refuses a solver that does not fit, before any of them has spent time."""
-    if isinstance(problem, CvxpyRatio):
-        for inner in entrants:
-            cvxpy_solver(problem, inner)
-        return x0
-    check_declaration(problem)
-    reduction = Reduction.of(problem, x0)
+    probe = None
     with np.errstate(all="ignore"):
-        given = None if x0 is None else reduction.start(x0)
-        probe = Multistart.of(reduction.problem, given, 0, rng).probe()
         for inner in entrants:
+            if probe is None or probe._model.engine:
+                model = compile_problem(problem, x0, inner)
+                probe = Multistart.of(
+                    model, None if x0 is None else model.apply(x0), 0, rng
+                ).probe()
             choose_solver(inner, probe)
-    return reduction.lift(probe.x)
+    assert probe
+    return model.invert(probe.x)
 
 
 def _angle(a: Variable, b: Variable) -> float:

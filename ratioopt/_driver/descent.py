@@ -1,63 +1,58 @@
 """One start's descent: the iteration, with its history, refinement, retries and ending."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ratioopt._check import Verdict, verdict
+from ratioopt._check.certificate import meets, proof_from, tighter
+from ratioopt._check.divergence import divergence
+from ratioopt._check.resolution import is_noise
+from ratioopt._check.verdict import FLOOR
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError, RatiooptError
 from ratioopt._core.result import Status, Step
-from ratioopt._driver.certificate import bound_from, meets, tighter
-from ratioopt._driver.divergence import divergence
+from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._driver.iterate import Iterate, iterates
-from ratioopt._driver.resolution import is_noise
-from ratioopt._driver.stopping import Verdict, has_collapsed, ratio_unit, verdict
 from ratioopt._objectives import Objective, Point
-from ratioopt._objectives.base import ROUNDING
 from ratioopt.forms import Subproblem
-from ratioopt.solvers import InnerResult, Solver
+from ratioopt.solvers import InnerResult
+
+if TYPE_CHECKING:
+    from ratioopt._driver.run import Run
 
 # How often a solver that is stuck short of a stationary point starts again without its memory.
 _RETRIES = 2
 # How many saddles and plateaus a descent is helped off. More would be the driver solving.
 _ESCAPES = 8
+_VANISHED = 1e-40  # a ratio that has fallen to this share of its start is put to the test
 
 
 class _SolverFailure(Exception):
     """The inner solver failed numerically. The message says how."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What the descents of one solve share. Without `search_rng` the solve is from x0 alone."""
-
-    solver: Solver
-    max_iter: int
-    search_rng: np.random.Generator | None
-    seconds: Callable[[], float]
-    report: Callable[["Descent"], None]
-
-
 class Descent:
     """The best point reached from one start, how it was reached, and the verdict on it."""
 
-    def __init__(self, objective: Objective, start: Point, settings: Settings) -> None:
-        self.objective, self.settings = objective, settings
+    def __init__(self, objective: Objective, start: Point, run: "Run") -> None:
+        self.objective, self.run = objective, run
         self.start = self.best = start
         self.verdict = Verdict(Status.RUNNING)
         self.history: list[Step] = []
-        self._reference = abs(start.ratio)
-        self._tol = 0.0
+        self._reference, self._largest = abs(start.ratio), start.denominator
+        self._tol, self._proof = 0.0, tighter(start)
         self._path = self._iterates()
         self._record(())
 
     @property
     def unit(self) -> float:
         """What tolerances on the ratio are relative to."""
-        return ratio_unit(self.best, self._reference)
+        return max(abs(self.best.ratio), FLOOR * self._reference)
 
     def advance(self, tol: float, *, final: bool = True, steps: float = math.inf) -> "Descent":
         """Iterate until the ratio gains less than `tol`.
@@ -77,17 +72,20 @@ class Descent:
 
     def _until_gain_is_small(self, steps: float = math.inf) -> tuple[Verdict, Iterate | None]:
         pause = len(self.history) + steps
-        while len(self.history) <= self.settings.max_iter:
+        while len(self.history) <= self.run.max_iter:
             if len(self.history) >= pause:
                 return self.verdict, None
             step = next(self._path)
-            self.best, self.verdict = step.point, self._with_bound_of(step)
+            found = proof_from(self.objective, step.previous, step.answer)
+            self.best, self._proof = step.point, tighter(step.point, self._proof, found)
             self._record(step.answer.history)
-            self.settings.report(self)
-            if ending := divergence(self.start, step, self.objective.problem.domain):
+            self.run.report(self)
+            if ending := divergence(
+                self.start, step.previous, step.candidate, self.objective.domain
+            ):
                 return Verdict(ending[0], reason=ending[1]), None
             gain = step.previous.loss - step.point.loss
-            proved = meets(self.objective, self.best, self.verdict.bound, self._tol)
+            proved = meets(self.objective, self.best, self._proof, self._tol)
             if proved or (gain <= self._tol * self.unit and step.answer.settled):
                 return self.verdict, step
         return replace(self.verdict, status=Status.MAX_ITER), None
@@ -99,13 +97,15 @@ class Descent:
             if step is None:
                 return found
             stuck = step.point.loss >= step.previous.loss
-            if has_collapsed(self.start, self.best, self._reference):
+            if _VANISHED * abs(self.start.ratio) < abs(self.best.ratio) < FLOOR * self._reference:
+                # The gain was small only beside a far worse ratio.
                 self._reference, self._path = abs(self.best.ratio), self._iterates()
                 continue
             if not stuck and len(self.history) < next_test:
                 continue
             hinted = replace(self.best, subgradients=step.answer.subgradients)
-            found = verdict(self.objective, self.start, hinted, found.bound, self._tol)
+            found = verdict(self.objective, self.start, hinted, self._proof, self._tol)
+            self._proof = found.proof
             if out_of_time() and not found.certified:  # the examination was cut short
                 return replace(found, status=Status.MAX_TIME)
             if found.status is not Status.RUNNING:
@@ -125,9 +125,15 @@ class Descent:
         return iterates(self.objective, self._minimise, self._evaluate, self._better, self.best)
 
     def _minimise(self, subproblem: Subproblem) -> InnerResult:
-        solver, rng = self.settings.solver, self.settings.search_rng
+        solver, rng = self.run.solver, self.run.search_rng
         try:
             answer = solver.minimise(replace(subproblem, tol=self._tol, _unit=self.unit, _rng=rng))
+        except KeyboardInterrupt as interrupt:
+            if hasattr(interrupt, "x"):  # a search's best point so far
+                point = self._evaluate(self.objective.model.packed(interrupt.x, "search"))
+                self.best = point if point.beats(self.best) else self.best
+                self.run.rank(self)
+            raise
         except (RatiooptError, NotImplementedError):
             raise
         except (ArithmeticError, RuntimeError, np.linalg.LinAlgError) as error:
@@ -139,8 +145,9 @@ class Descent:
         return answer
 
     def _evaluate(self, x: Array) -> Point:
-        point = self.objective.evaluate(x, zero=ROUNDING * self.start.denominator)
-        if is_noise(self.objective, point, self.best):
+        point = self.objective.evaluate(x, zero=ZERO_DENOMINATOR * self._largest)
+        self._largest = max(self._largest, point.denominator if point.loss < math.inf else 0.0)
+        if is_noise(self.objective, point, self.best, self.start):
             return replace(point, numerator=0.0, denominator=0.0)
         return point
 
@@ -150,8 +157,7 @@ class Descent:
         return self._keep_if_better(best, best) if best is self.start else best
 
     def _keep_if_better(self, best: Point, candidate: Point) -> Point:
-        refine = self.objective.problem.refine
-        if candidate.denominator and (x := refine(candidate.x.copy())) is not None:
+        if candidate.denominator and (x := self.objective.model.refine(candidate.x)) is not None:
             refined = self._evaluate(x)
             kept = candidate if candidate.beats(refined) else refined
             candidate = replace(kept, unrefined_ratio=candidate.ratio)
@@ -159,12 +165,8 @@ class Descent:
                 return candidate
         return candidate if candidate.beats(best) else best
 
-    def _with_bound_of(self, step: Iterate) -> Verdict:
-        found = bound_from(self.objective, step.previous, step.answer)
-        return Verdict(Status.RUNNING, bound=tighter(step.point, self.verdict.bound, found))
-
     def _record(self, inner: Sequence[float]) -> None:
-        self.history.append(step_of(self.best, self.settings.seconds(), inner))
+        self.history.append(step_of(self.best, self.run.seconds(), inner))
 
 
 def step_of(point: Point, seconds: float, inner: Sequence[float] = ()) -> Step:

@@ -12,15 +12,14 @@ import numpy as np
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
+from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._driver.derivatives import check_derivatives
 from ratioopt._driver.descent import Descent
 from ratioopt._driver.run import Run
-from ratioopt._driver.starts import further_starts, own_starts, usable_starts
+from ratioopt._driver.starts import further_starts, is_usable, own_starts, usable_starts
+from ratioopt._model import Model, model_of
 from ratioopt._numerics.linalg import largest_angle
 from ratioopt._objectives import Objective, Point, objective_of
-from ratioopt._objectives.base import ROUNDING
-from ratioopt._problem import RatioProblem
-from ratioopt.domains import Constrained
 from ratioopt.forms import Subproblem
 
 _MAX_MOVES = 100  # to a better neighbour; a guard, since each move gains
@@ -43,11 +42,11 @@ def _coarse(tol: float) -> float:
     return max(_COARSE[0], tol, min(3 * math.sqrt(tol), _COARSE[1]))
 
 
-def _is_cheap(subproblem: Subproblem) -> bool:
-    domain, kinked = subproblem.domain, not subproblem.differentiable
-    if isinstance(domain, Constrained) and not domain.convex and kinked:
-        return subproblem.x.size <= _CHEAP_FOR_SLSQP
-    return subproblem.terms._cost() <= _CHEAP
+def _is_cheap(model: Model, size: int) -> bool:
+    structure = model.structure
+    if structure.constrained and not structure.convex and not structure.differentiable:
+        return size <= _CHEAP_FOR_SLSQP
+    return structure.cost <= _CHEAP
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,13 @@ class Multistart:
 
     @classmethod
     def of(
-        cls, problem: RatioProblem, x0: Array | None, restarts: int, rng: np.random.Generator
+        cls, model: Model, x0: Array | None, restarts: int, rng: np.random.Generator
     ) -> "Multistart":
-        objective, sample = objective_of(problem), problem.sample(rng) if x0 is None else None
-        raced = objective_of(sample) if sample else objective
+        objective = raced = objective_of(model)
+        if x0 is None and "sample" in model.hooks and (sample := model.problem.sample(rng)):
+            raced = objective_of(model_of(sample))
         own = own_starts(raced, rng) if x0 is None else [x0]
-        starts = chain(own, (raced.problem.domain.random(rng) for _ in range(restarts)))
+        starts = chain(own, (raced.domain.random(rng) for _ in range(restarts)))
         return cls(objective, raced, usable_starts(raced, starts), x0 is None, rng)
 
     def probe(self) -> Subproblem:
@@ -89,7 +89,7 @@ class Multistart:
     def search(self, run: Run) -> Descent:
         """Return the best descent, finished on the full problem."""
         on_sample = self.raced is not self.objective
-        tol = max(run.tol, self.raced.problem.tol) if on_sample else run.tol
+        tol = max(run.tol, self.raced.model.problem.tol) if on_sample else run.tol
         descents = [run.descent(self.raced, start) for start in self.starts]
         check_derivatives(self.raced, self.starts[0])
         best = self._race([*descents, *self._further(descents, run, tol)], tol)
@@ -104,11 +104,12 @@ class Multistart:
 
     def _further(self, own: list[Descent], run: Run, tol: float) -> Iterator[Descent]:
         """More descents, where the problem names no starts and they are cheap."""
-        objective, first, problem = self.raced, self.starts[0], self.raced.problem
-        if not self.explore or problem._gives("starts") or problem.domain.discrete:
+        objective, first, model = self.raced, self.starts[0], self.raced.model
+        searches = model.domain.discrete and model.hooks & {"refine", "search"}
+        if not self.explore or "starts" in model.hooks or searches or model.engine:
             return
         count = next((most for size, most in _STARTS if first.x.size <= size), 1)
-        if count == 1 or not _is_cheap(self.probe()):
+        if count == 1 or not _is_cheap(model, first.x.size):
             return
         if objective.has_one_optimum(first):  # unless the ratio's last sign spoils the convexity
             end = own[0].advance(tol)
@@ -126,7 +127,7 @@ class Multistart:
                 return
             # The user did not ask for these, so a point where the problem is undefined is no error.
             with suppress(ProblemError):
-                if (start := objective.evaluate(x)).loss < math.inf:
+                if is_usable(objective, start := objective.evaluate(x), first):
                     ends.append(advance(run.descent(objective, start)))
                     yield ends[-1]
 
@@ -146,8 +147,8 @@ class Multistart:
         at_rest = verdict.status in (Status.CONVERGED, Status.STALLED)
         if not at_rest or verdict.stationarity is None or verdict.certified:
             return None
-        for x in self.raced.problem.neighbours(best.best.x.copy(), self.rng):
-            start = self.raced.evaluate(x, zero=ROUNDING * best.best.denominator)
+        for x in self.raced.model.neighbours(best.best.x, self.rng):
+            start = self.raced.evaluate(x, zero=ZERO_DENOMINATOR * best.best.denominator)
             if start.loss < math.inf:
                 rival = run.descent(self.raced, start).advance(_coarse(tol), final=False)
                 # On a sample it must win there too, or the sample's noise would keep this going.
@@ -166,7 +167,7 @@ class Multistart:
         if (
             close
             and not best.verdict.certified
-            and not self.raced.problem.domain.discrete
+            and not self.raced.domain.discrete
             and largest_angle(rival.best.x, best.best.x) > _SAME_ANGLE
         ):
             rival.advance(max(tol, _CLOSE_TOL), final=False)

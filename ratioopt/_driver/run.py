@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ratioopt._check.verdict import Verdict, shadow_prices
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.result import Result, Status
-from ratioopt._driver.descent import Descent, Settings, step_of
-from ratioopt._driver.reduction import Reduction
-from ratioopt._driver.stopping import Verdict
-from ratioopt._objectives import Objective, Point, objective_of
+from ratioopt._driver.descent import Descent, step_of
+from ratioopt._objectives import Objective, Point
 from ratioopt.solvers import Solver
 
 
@@ -25,7 +24,7 @@ class Halt(Exception):
 
 @dataclass(kw_only=True)
 class Run:
-    reduction: Reduction
+    objective: Objective
     solver: Solver
     solver_name: str
     tol: float
@@ -41,20 +40,13 @@ class Run:
         return time.perf_counter() - self.began
 
     def descent(self, objective: Objective, start: Point) -> Descent:
-        settings = Settings(
-            solver=self.solver,
-            max_iter=self.max_iter,
-            search_rng=self.search_rng,
-            seconds=self.seconds,
-            report=self.report,
-        )
         self.n_starts += 1
-        self._rank(descent := Descent(objective, start, settings))
+        self.rank(descent := Descent(objective, start, self))
         return descent
 
     def report(self, descent: Descent) -> None:
         """Called after every outer iteration."""
-        leader = self._rank(descent)
+        leader = self.rank(descent)
         if self.bar is not None:
             self.bar.set_postfix(
                 ratio=f"{leader.best.ratio:.8g}", starts=self.n_starts, refresh=False
@@ -65,7 +57,7 @@ class Run:
         if out_of_time():
             raise Halt(Status.MAX_TIME)
 
-    def _rank(self, descent: Descent) -> Descent:
+    def rank(self, descent: Descent) -> Descent:
         leader = self.leader
         if (
             leader is None
@@ -77,26 +69,32 @@ class Run:
 
     def result(self, descent: Descent, status: Status) -> Result:
         best, history, verdict = descent.best, tuple(descent.history), descent.verdict
-        if descent.objective.problem is not self.reduction.problem:  # still racing on the sample
-            best, history = objective_of(self.reduction.problem).evaluate(best.x), ()
+        if descent.objective is not self.objective:  # still racing on the sample
+            best, history = self.objective.evaluate(best.x), ()
             verdict = Verdict(status)
+        # An interrupt may leave the verdict of another descent, or of an earlier point.
+        verdict = verdict if verdict.status is status else Verdict(status)
         if not history or history[-1].ratio != best.ratio:  # it ended between two records
             history += (step_of(best, self.seconds()),)
-        x = self.reduction.lift(best.x)
-        return Result(
+        model = self.objective.model
+        x = model.invert(best.x)
+        result = Result(
             x=x,
             ratio=best.ratio,
             numerator=best.numerator,
             denominator=best.denominator,
             ratios=np.array([best.ratio]) if best.ratios is None else best.ratios,
             status=status,
-            feasibility=self.reduction.infeasibility(x),
+            feasibility=model.infeasibility(x),
             stationarity=verdict.stationarity,
             certified=verdict.certified,
-            bound=verdict.bound,
+            bound=verdict.proof.bound + 0.0 if verdict.proof else None,
+            multipliers=shadow_prices(self.objective, best, verdict),
             unrefined_ratio=best.unrefined_ratio,
             history=history,
             n_starts=self.n_starts,
             solver=self.solver_name,
             seconds=self.seconds(),
         )
+        model.problem._conclude(result)
+        return result

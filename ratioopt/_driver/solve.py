@@ -15,13 +15,10 @@ from ratioopt._core.errors import ConvergenceWarning, InputError, warn
 from ratioopt._core.inputs import as_count, as_positive, as_rng
 from ratioopt._core.result import Result, Status
 from ratioopt._driver.choice import choose_solver
-from ratioopt._driver.margin import margin_verdict
-from ratioopt._driver.modelled import NAME, solve_model
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.reduction import Reduction
 from ratioopt._driver.run import Halt, Run
-from ratioopt._problem import RatioProblem, check_declaration
-from ratioopt.problems import CvxpyRatio
+from ratioopt._model import compile_problem
+from ratioopt._problem import RatioProblem
 from ratioopt.solvers import Solver
 
 _MOST_ROUNDING = 1e-4  # of the ratio; an answer that is further off counts as wrong
@@ -90,25 +87,19 @@ def solve(
         If the run stalls, is unbounded or runs out of budget.
     """
     began = time.perf_counter()
-    if not isinstance(problem, CvxpyRatio):
-        check_declaration(problem)
     generator, restarts = as_rng(rng), as_count(restarts, "restarts", minimum=0)
     max_iter = as_count(max_iter, "max_iter", minimum=0)
-    tol = as_positive(problem.tol if tol is None else tol, "tol", or_zero=True)
     allowed = math.inf if max_time is None else as_positive(max_time, "max_time", or_zero=True)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a Result, not {callback!r}.")
 
     with np.errstate(all="ignore"), deadline(began + allowed), ExitStack() as stack:
-        if isinstance(problem, CvxpyRatio):
-            bar = stack.enter_context(_progress_bar(NAME)) if progress else None
-            return _reported(*solve_model(problem, inner, x0, tol, max_iter, began, callback, bar))
-        reduction = Reduction.of(problem, x0)
-        start = None if x0 is None else reduction.start(x0)
-        starts = Multistart.of(reduction.problem, start, restarts, generator)
+        model = compile_problem(problem, x0, inner)
+        tol = as_positive(problem.tol if tol is None else tol, "tol", or_zero=True)
+        starts = Multistart.of(model, None if x0 is None else model.apply(x0), restarts, generator)
         solver, name = choose_solver(inner, starts.probe())
         run = Run(
-            reduction=reduction,
+            objective=starts.objective,
             solver=solver,
             solver_name=name,
             tol=tol,
@@ -120,9 +111,6 @@ def solve(
         )
         try:
             winner = starts.search(run)
-            if winner.verdict.status is Status.CONVERGED:
-                other = margin_verdict(reduction.packing, winner.objective, winner.best)
-                winner.verdict = other or winner.verdict
             result = run.result(winner, winner.verdict.status)
         except Halt as halt:
             assert run.leader

@@ -8,12 +8,13 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from ratioopt._core.arrays import EPS, Array, norm
+from ratioopt._check.resolution import is_noise
+from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.errors import ProblemError
+from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._numerics.lbfgs import lbfgs
 from ratioopt._objectives import Objective, Point
-from ratioopt._objectives.base import ROUNDING
-from ratioopt.domains import Box, Constrained, Domain
+from ratioopt.domains import Box, Constrained
 from ratioopt.domains._geometry import Geometry
 from ratioopt.forms import Subproblem
 from ratioopt.forms._surrogate import Surrogate
@@ -24,19 +25,15 @@ _SHRINKING = 1e-3 ** np.arange(6)  # of a random point at which the ratio overfl
 _INWARD, _RESCALINGS = 1e-2, 8  # each step toward the origin, and enough of them for any unit
 _FAR_BETTER = 1.0  # a point is passed over only for one that is better by this share of its ratio
 _CENTRED, _CENTRING_STEPS = 1e-12, 40  # a start needs to be near, not exact
+_DRAWS = 5  # of a random start, while the ratio is undefined there
 _SPREAD = 3.0  # in units, of the starts around the first
 _VERTICES = 300  # evaluations, which cost about as much as two descents
 _SHARES_ON = 0.0, 1.0, 0.5, 0.5, 0.5, 0.5  # of the variables, at the vertices that flips begin at
 
 
-def infeasibility(domain: Domain, x: Array) -> float:
-    nearest = domain.project(x)
-    return norm(nearest - x) / (max(norm(x), norm(nearest)) or 1.0)
-
-
 def usable_starts(objective: Objective, starts: Iterable[Array]) -> list[Point]:
     """The starts at which the ratio is defined, of which there must be one."""
-    name, starts = type(objective.problem).__name__, list(starts)
+    name, starts = objective.model.name, list(starts)
     if not starts:
         raise ProblemError(f"{name}.starts gave no point.")
     try:
@@ -45,7 +42,7 @@ def usable_starts(objective: Objective, starts: Iterable[Array]) -> list[Point]:
         largest = max((point.denominator for point in points if point.loss < math.inf), default=0)
         for point in points:
             if point.denominator == 0:
-                objective.evaluate(point.x, zero=ROUNDING * largest)
+                objective.evaluate(point.x, zero=ZERO_DENOMINATOR * largest)
     except ProblemError as error:
         error.args = (f"In iteration 0, at the start: {error}",)
         raise
@@ -60,19 +57,29 @@ def usable_starts(objective: Objective, starts: Iterable[Array]) -> list[Point]:
 
 def own_starts(objective: Objective, rng: np.random.Generator) -> Iterable[Array]:
     """The problem's starts, or else good ones for its domain."""
-    problem, domain = objective.problem, objective.problem.domain
-    if problem._gives("starts") or domain.orthonormal:
-        return problem.starts(rng)
+    model, domain = objective.model, objective.domain
+    if "starts" in model.hooks or domain.orthonormal:
+        return model.starts(rng)
     if isinstance(domain, Constrained):
         with suppress(ProblemError):  # a random point would take a solver
             centre = objective.evaluate(domain._centre)
-            if centre.loss < math.inf and objective.has_one_optimum(centre):
+            if is_usable(objective, centre) and (model.engine or objective.has_one_optimum(centre)):
                 return [centre.x]
-    starts = [to_scale(objective, x) for x in problem.starts(rng)]
+    for _ in range(_DRAWS):
+        starts = [to_scale(objective, x) for x in model.starts(rng)]
+        with suppress(ProblemError):  # it is reported when the start is evaluated
+            if not is_usable(objective, objective.evaluate(starts[0], zero=math.inf)):
+                continue
+        break
     if isinstance(domain, Constrained):
         with suppress(ProblemError):
             return [_least_numerator(objective, objective.evaluate(starts[0]))]
     return starts
+
+
+def is_usable(objective: Objective, point: Point, other: Point | None = None) -> bool:
+    """Whether its ratio is defined, and is no noise, as may show beside an `other` point."""
+    return point.loss < math.inf and not is_noise(objective, point, start=other)
 
 
 def _least_numerator(objective: Objective, point: Point) -> Array:
@@ -87,7 +94,7 @@ def _least_numerator(objective: Objective, point: Point) -> Array:
         return point.x
     terms = (cost - cost.value_at(point.x)).expanded()
     surrogate = Surrogate(terms, cost, point.denominator, (cost,))
-    subproblem = Subproblem(objective.problem, point.x, point.ratio, _surrogate=surrogate)
+    subproblem = objective.subproblem(point, surrogate)
     solver = next((each for each in (Convex(), SciPy()) if not each.obstacle(subproblem)), None)
     x = point.x if solver is None else solver.minimise(subproblem).x
     return x if objective.evaluate(x).beats(point) else point.x
@@ -98,8 +105,8 @@ def to_scale(objective: Objective, x: Array) -> Array:
 
     There it is in no variable's unit far out, as a 1 is for a variable of size 1e-6.
     """
-    domain = objective.problem.domain
-    if domain.discrete:
+    domain = objective.domain
+    if domain.discrete or objective.model.engine:
         return x
     for factor in _SHRINKING[: 1 if domain.compact or not domain.projects else None]:
         with suppress(ProblemError):
@@ -116,21 +123,23 @@ def to_scale(objective: Objective, x: Array) -> Array:
             x = geometry.move(x, (_INWARD - 1) * x)[0]
             if isinstance(domain, Constrained) and domain.violation(x):  # it would take a solver
                 break
-            inward.append(objective.evaluate(x))
+            if not is_usable(objective, point := objective.evaluate(x), inward[0]):
+                break
+            inward.append(point)
     least = min(each.loss for each in inward)
     return next(each.x for each in inward if each.loss <= least + _FAR_BETTER * abs(least))
 
 
 def further_starts(objective: Objective, first: Point, rng: np.random.Generator) -> Iterator[Array]:
     """Points without end. An open domain has no size, so there the units spread every other."""
-    domain, subproblem = objective.problem.domain, objective.surrogate(first)
-    if domain.orthonormal:
+    domain, subproblem = objective.domain, objective.surrogate(first)
+    if domain.orthonormal or domain.discrete:
         while True:
             yield domain.random(rng)
     if isinstance(domain, Box) and domain.compact:
         yield _best_vertex(objective, domain, rng)
     geometry, centres = domain._geometry(np.ones(domain.shape)), [first.x]
-    with suppress(ProblemError):
+    with suppress(ArithmeticError, ValueError):  # a user's projection may have none of the origin
         geometry = domain._geometry(subproblem.units())
         yield (origin := geometry.move(first.x, -first.x)[0])
         centres.append(origin)
@@ -169,7 +178,7 @@ def _best_vertex(objective: Objective, box: Box, rng: np.random.Generator) -> Ar
 
 def _centre(subproblem: Subproblem, geometry: Geometry) -> Array:
     """Where the ratio's parts are smallest. From far off, the ratio barely slopes that way."""
-    parts = subproblem._model.parts
+    parts = subproblem._surrogate.parts
 
     def size(x: Array) -> float:
         return math.hypot(*(part.value_at(x) for part in parts))

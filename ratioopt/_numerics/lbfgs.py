@@ -8,6 +8,7 @@ from ratioopt._numerics.line_search import Face, Operator, Position, Space, back
 
 Pairs = deque[tuple[Array, Array, float]]
 
+LONG_MEMORY = 40  # pairs: as many as a small problem has variables, so correlation does not slow it
 _FIRST_STEP = 0.3  # in units, where no curvature is known
 _LONGEST_STEP = 3.0  # in units, before the line search extends it
 _BACKTRACKING = 1e-3  # a line search gives up at this share of the least gain worth a step

@@ -1,21 +1,20 @@
 """The protocol of an objective, and feasible points with their true value."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array, as_double, norm
 from ratioopt._core.errors import ProblemError
-from ratioopt._problem import RatioProblem
+from ratioopt._model import Model
 from ratioopt.forms import Subproblem
-from ratioopt.terms import Penalty, Sum, Term
+from ratioopt.forms._surrogate import Surrogate
+from ratioopt.terms import Penalty, Term
 
-# A denominator this small a share of another is zero, whatever its sign.
-ROUNDING = 1e-14
 _ON_MANIFOLD = 1e-11  # a relative distance that is the rounding of a projection
 
 
@@ -53,19 +52,25 @@ class Point:
         return self.loss < other.loss
 
 
-class Objective(Protocol):
+class Objective(ABC):
     """One ratio, a sum of ratios, or the worst ratio."""
 
-    problem: RatioProblem
     start_factor: int = 1  # on the number of starts that a problem without its own is given
 
+    def __init__(self, model: Model) -> None:
+        self.model, self.domain, self.sign = model, model.domain, model.sign
+
+    @abstractmethod
     def evaluate(self, x: ArrayLike, *, zero: float = 0.0) -> Point:
         """Put x on the domain and evaluate it. A denominator down to `-zero` is rounding, so 0."""
 
+    @abstractmethod
     def surrogate(self, at: Point) -> Subproblem:
         """A function that is 0 at the point, and negative only where the objective is better."""
 
-    def denominators(self, at: Point) -> list[Sum]: ...
+    def subproblem(self, at: Point, surrogate: Surrogate) -> Subproblem:
+        x = at.x.copy()  # a solver that writes to it cannot spoil the point
+        return Subproblem(self.model.problem, x, at.ratio, _compiled=self.model, _given=surrogate)
 
     def loss(self, at: Point) -> Term:
         """The true objective near the point, negated when it is maximised."""
@@ -84,25 +89,25 @@ class Objective(Protocol):
         return False
 
 
-def feasible(problem: RatioProblem, proposed: ArrayLike) -> Array:
+def feasible(model: Model, proposed: ArrayLike) -> Array:
     """The point of the domain that a proposal stands for, as a new array."""
-    domain, x = problem.domain, as_double(proposed).copy()
+    domain, x = model.domain, as_double(proposed).copy()
     if x.shape != domain.shape:
-        name = type(problem).__name__
-        raise ProblemError(f"A point of shape {x.shape} was proposed for {name}'s {domain}.")
+        raise ProblemError(f"A point of shape {x.shape} was proposed for {model.name}'s {domain}.")
     nearest = domain.project(x)
     if np.iscomplexobj(x) or np.iscomplexobj(nearest):
         raise ProblemError(f"A complex point turned up in {domain}. Give it dtype=complex.")
     if np.shape(nearest) != x.shape or not np.isfinite(nearest).all():
         raise ProblemError(f"{domain}.project must return a finite array of shape {x.shape}.")
     # Leaving a feasible x alone keeps its exact zeros, and the products cached for it.
-    if domain.orthonormal and norm(nearest - x) <= _ON_MANIFOLD * norm(x):
+    free = domain.orthonormal and not model.structure.constrained
+    if free and norm(nearest - x) <= _ON_MANIFOLD * norm(x):
         return x
     return nearest
 
 
-def negative_denominator(problem: RatioProblem, value: float) -> ProblemError:
+def negative_denominator(model: Model, value: float) -> ProblemError:
     return ProblemError(
-        f"{type(problem).__name__}.denominator is negative ({value:.3g}) at a feasible point. It "
+        f"{model.name}.denominator is negative ({value:.3g}) at a feasible point. A denominator "
         "must be positive on the whole domain: restrict the domain, or negate both parts."
     )

@@ -1,41 +1,38 @@
 """One ratio, by Dinkelbach's subproblem f - λg."""
 
+from typing import cast
+
 from numpy.typing import ArrayLike
 
+from ratioopt._model import Model
 from ratioopt._objectives.base import Objective, Point, feasible, negative_denominator
-from ratioopt._problem import RatioProblem
 from ratioopt.forms import Subproblem
-from ratioopt.forms._declaration import side, sign_of
 from ratioopt.forms._surrogate import Surrogate
 from ratioopt.terms import Sum
 
 
 class Ratio(Objective):
-    def __init__(self, problem: RatioProblem) -> None:
-        self.problem, self.sign = problem, sign_of(problem)
-        self.numerator, self.denominator = side(problem, "numerator"), side(problem, "denominator")
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.numerator, self.denominator = cast(Sum, model.numerator), cast(Sum, model.denominator)
 
     def evaluate(self, x: ArrayLike, *, zero: float = 0.0) -> Point:
-        x = feasible(self.problem, x)
+        x = feasible(self.model, x)
         numerator, denominator = self.numerator.value_at(x), self.denominator.value_at(x)
         if denominator < -zero:
-            raise negative_denominator(self.problem, denominator)
+            raise negative_denominator(self.model, denominator)
         return Point(x, numerator, max(denominator, 0.0), self.sign)
 
     def surrogate(self, at: Point) -> Subproblem:
         above = (self.sign * self.numerator).expanded()
         surrogate = Surrogate.dinkelbach(above, self.denominator, at.loss, at.denominator)
-        # A solver that writes to its x cannot spoil the point.
-        return Subproblem(self.problem, at.x.copy(), at.ratio, _surrogate=surrogate)
-
-    def denominators(self, at: Point) -> list[Sum]:
-        return [self.denominator]
+        return self.subproblem(at, surrogate)
 
     def bound(self, at: Point, lower: float) -> float | None:
         return at.ratio if lower >= 0 else None
 
     def has_one_optimum(self, at: Point) -> bool:
-        if not self.problem.domain.convex:  # first, since a quadratic's curvature takes work
+        if not self.model.structure.convex:  # first, since a quadratic's curvature takes work
             return False
         above, below = self.numerator.curvature, self.denominator.curvature
         wanted = ("convex", "concave") if self.sign > 0 else ("concave", "convex")

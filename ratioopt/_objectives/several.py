@@ -2,39 +2,34 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array
+from ratioopt._core.tolerances import ZERO_DENOMINATOR
+from ratioopt._model import Model
 from ratioopt._objectives.base import Objective, Point, feasible, negative_denominator
-from ratioopt._problem import RatioProblem
-from ratioopt.forms._declaration import sign_of, vector_side
-from ratioopt.terms import Sum
-from ratioopt.terms._ratios import Ratios, entries_of
-
-# A denominator this far below 0, as a share of the largest, is a 0 that was rounded.
-_ROUNDING = 1e-14
+from ratioopt.terms import Map
+from ratioopt.terms._ratios import Ratios
 
 
 class Several(Objective, ABC):
     """Its points hold the combined value as their numerator, over 1."""
 
-    def __init__(self, problem: RatioProblem) -> None:
-        self.problem, self.sign = problem, sign_of(problem)
-        self.ratios = Ratios(vector_side(problem, "numerator"), vector_side(problem, "denominator"))
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.ratios = Ratios(cast(Map, model.numerator), cast(Map, model.denominator))
 
     @abstractmethod
     def combine(self, ratios: Array) -> float: ...
 
-    def denominators(self, at: Point) -> list[Sum]:
-        return entries_of(self.ratios.below, len(self.ratios.below(at.x)))
-
     def evaluate(self, x: ArrayLike, *, zero: float = 0.0) -> Point:
-        x = feasible(self.problem, x)
+        x = feasible(self.model, x)
         f, g = self.ratios.parts(x)
-        if g.min() < -max(zero, _ROUNDING * g.max()):
-            raise negative_denominator(self.problem, g.min())
+        if g.min() < -max(zero, ZERO_DENOMINATOR * g.max()):
+            raise negative_denominator(self.model, g.min())
         ratios = f / np.maximum(g, 0.0)
         if np.isfinite(ratios).all():
             return Point(x, self.combine(ratios), 1.0, self.sign, ratios=ratios, denominators=g)

@@ -6,13 +6,12 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
+from ratioopt._model import Model
 from ratioopt._objectives.base import Point
 from ratioopt._objectives.several import Several
-from ratioopt._several import SumOfRatios
 from ratioopt.forms import Subproblem
 from ratioopt.forms._surrogate import Surrogate
 from ratioopt.terms import Linear, Stack, Sum, Term
-from ratioopt.terms._function import Function
 from ratioopt.terms._ratios import Combined, Ratios, entries_of, weighted
 from ratioopt.terms._stack import Reciprocal, Sqrt
 
@@ -22,14 +21,13 @@ _STRETCHES = 2.0 ** np.arange(1, 21)  # of a step along the line through a solve
 class SumOf(Several):
     start_factor = 3  # sums have local optima far more often than one ratio has
 
-    def __init__(self, problem: SumOfRatios) -> None:
-        super().__init__(problem)
-        self._combine = Function(f"{type(problem).__name__}.combine", problem.combine, None)
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        assert model.combine
+        self._combine, method = model.combine, model.problem.method
         conic = all(isinstance(s, Stack | Linear) for s in (self.ratios.above, self.ratios.below))
-        self._always = problem.method == "quadratic_transform"
-        self._transforms = self._always or (
-            problem.method == "auto" and conic and problem.domain.convex
-        )
+        self._always = method == "quadratic_transform"
+        self._transforms = self._always or (method == "auto" and conic and self.domain.convex)
 
     def combine(self, ratios: Array) -> float:
         return self._combine.value_at(ratios)
@@ -57,7 +55,7 @@ class SumOf(Several):
         terms = (terms - terms.value_at(at.x)).expanded()
         smooth = (objective - at.loss).expanded() if objective.differentiable else None
         surrogate = Surrogate(terms, objective, 1.0, (above, loss - above), smooth)
-        return Subproblem(self.problem, at.x.copy(), at.ratio, _surrogate=surrogate)
+        return self.subproblem(at, surrogate)
 
     def improved(self, at: Point, candidate: Point) -> Point:
         """The best point along the step: a transform's are short, and a tangent's too long."""
@@ -66,7 +64,7 @@ class SumOf(Several):
         best, step, gained = candidate, candidate.x - at.x, candidate.beats(at)
         with suppress(ProblemError):
             for stretch in _STRETCHES if gained else 1 / _STRETCHES:
-                trial = self.evaluate(self.problem.domain.retract(at.x, stretch * step))
+                trial = self.evaluate(self.domain.retract(at.x, stretch * step))
                 if best.beats(at) and not trial.beats(best):
                     break
                 best = trial if trial.beats(best) else best

@@ -52,12 +52,12 @@ class Worst(Several):
         shares = abs(at.ratio) / (abs(at.ratio) + abs(f / g - at.ratio)) / g if at.ratio else 1 / g
         parts = weighted(self.ratios.above, shares), weighted(self.ratios.below, -at.ratio * shares)
         surrogate = Surrogate(gaps.expanded(), self.loss(at), 1.0, parts)
-        return Subproblem(self.problem, at.x.copy(), at.ratio, _surrogate=surrogate)
+        return self.subproblem(at, surrogate)
 
     def improved(self, at: Point, candidate: Point) -> Point:
         """Stop short of a zero of some denominators, since the next surrogate divides by them."""
         vanished = candidate.each_denominator <= _VANISHED * at.each_denominator
-        if not (vanished.any() and not vanished.all() and self.problem.domain.convex):
+        if not (vanished.any() and not vanished.all() and self.domain.convex):
             return candidate
         return self.evaluate(at.x + SHORT_OF_A_POLE * (candidate.x - at.x), zero=np.inf)
 
@@ -65,4 +65,4 @@ class Worst(Several):
         return at.ratio if lower >= 0 else None
 
     def has_one_optimum(self, at: Point) -> bool:
-        return self.problem.domain.convex and self.surrogate(at).terms.curvature == "convex"
+        return self.model.structure.convex and self.surrogate(at).terms.curvature == "convex"

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ratioopt._core.arrays import EPS, Array
-from ratioopt._core.inputs import Matrix
+from ratioopt._core.inputs import COPIED, Matrix
 from ratioopt._numerics.linalg import eigh
 from ratioopt._rows.incidence import Incidence, SparseIncidence
 from ratioopt._rows.kernels import (
@@ -28,7 +28,7 @@ from ratioopt._rows.kernels import (
 )
 
 # Data up to this many entries are copied once, to centred float64, and then need no care.
-SMALL = 2**22
+SMALL = COPIED
 SURVEYED_ROWS = 256  # enough to tell the middle and the spread of the data
 _FLOAT32_RANGE = 1e12  # squares of entries up to this, and sums of them, are finite in float32
 _HARMLESS_OFFSET = 4  # times the spread: it costs a product under one digit

@@ -8,10 +8,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from ratioopt._core.arrays import Array, as_columns, scale_rows, select, squared_row_norms
 from ratioopt._core.device import to_host
-from ratioopt._core.inputs import Matrix, as_matrix, check_memory, is_dask
+from ratioopt._core.inputs import Matrix, as_matrix, check_memory, is_dask, owned
 from ratioopt._rows.incidence import Identity, Incidence
 from ratioopt._rows.points import SMALL, DensePoints, Points, TinyPoints, blocks, suits_float32
 from ratioopt._rows.storage import as_points, take_rows
@@ -204,7 +205,8 @@ def as_rows(data: object, name: str) -> Rows:
     """Check a matrix and wrap it. `Rows` pass through."""
     if isinstance(data, Rows):
         return data
-    points = as_points(as_matrix(data, name), name=name)
+    matrix = as_matrix(data, name)  # small dense points are copied anyway
+    points = as_points(owned(matrix) if sparse.issparse(matrix) else matrix, name=name)
     return Rows(_Frame(points), np.arange(points.shape[0])[:, None])
 
 

@@ -8,9 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ratioopt._conic import Multipliers
+from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array, as_double
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_count
+from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._geometry import Geometry, ManifoldGeometry
 from ratioopt.registry import projections
 
@@ -42,9 +45,15 @@ class Domain(ABC):
     discrete = False
     convex = False
     orthonormal = False
+    _is_searched = False  # whether the built-in problems on it try every change themselves
+    # The set as constraints on ``x.ravel()``, unless it is known only by its projection.
+    _constraint_data: Constraints | None = None
 
     def __init_subclass__(cls) -> None:
         # A subclass with its own projection is another set, of which its parent's facts are untrue.
+        owner = next(kind for kind in cls.__mro__ if "project" in vars(kind))
+        if "_constraint_data" not in vars(owner):
+            cls._constraint_data = None
         if "project" in vars(cls):
             if "_geometry" not in vars(cls):
                 kind = SmoothDomain if hasattr(cls, "tangent") else Domain
@@ -74,6 +83,14 @@ class Domain(ABC):
     def minimises(self, kind: Literal["linear", "quadratic"]) -> bool:
         """Return whether the set has `minimise_linear`, or `minimise_quadratic`."""
         return getattr(type(self), f"minimise_{kind}") is not getattr(Domain, f"minimise_{kind}")
+
+    def _aligned(self, labels: Labels) -> "Domain":
+        """The same set, with whatever was given with pandas labels in their order."""
+        return self
+
+    def _multipliers(self, found: Multipliers) -> tuple[Array, ...] | None:
+        """Those of the constraints that the user gave, from those of a programme on the set."""
+        return None
 
     def _packing(self) -> Any:
         """Its own `Packing`, if it has a better one than follows from its dtype."""

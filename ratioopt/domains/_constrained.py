@@ -13,18 +13,28 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ratioopt._conic import Expression, NoConicForm, Programme, Solution, minimise, proximal_step
-from ratioopt._conic.engines import Engine
+from ratioopt._conic import (
+    Expression,
+    Multipliers,
+    NoConicForm,
+    Programme,
+    Solution,
+    minimise,
+    proximal_step,
+)
+from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import Array, inner, mapped
-from ratioopt._core.errors import InputError
+from ratioopt._core.clock import out_of_time
+from ratioopt._core.errors import InputError, NumericalError
 from ratioopt._core.inputs import as_array
+from ratioopt._core.tolerances import FEASIBLE
 from ratioopt.domains._base import Domain
-from ratioopt.domains._constraints import FEASIBLE, Constraints
+from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._engines import local_path
 from ratioopt.domains._geometry import BoxGeometry, Geometry
 from ratioopt.domains._packed_constraints import packed_constraints
 from ratioopt.domains._packing import Packing, conformed, packing_of
-from ratioopt.domains._statement import with_constraints
+from ratioopt.domains._statement import as_constraint, as_data
 
 if TYPE_CHECKING:
     from ratioopt.domains._statement import Constraint
@@ -45,10 +55,11 @@ class Constrained(Domain):
     ----------
     domain : Euclidean, Box, Simplex, Affine, Ball, Sphere or Stiefel, or a Product of them
     constraints : LinearConstraint, NonlinearConstraint or Bounds, or a list of them
-        SciPy's classes. A `LinearConstraint` may be sparse, and acts on ``x.ravel()``. The function
-        of a `NonlinearConstraint` takes x in its own shape. It is differentiated by its `jac`, or
-        else by differences. It may also be a term, such as ``L1()``, which may have kinks, and
-        whose curvature can prove that the set is convex.
+        SciPy's classes, or its dictionaries. A `LinearConstraint` may be sparse, and acts on
+        ``x.ravel()``. The function of a `NonlinearConstraint` takes x in its own shape. It is
+        differentiated by its `jac`, or else by differences. It may also be a `Linear` map, or a
+        term such as ``L1()``, which may have kinks, and whose curvature can prove that the set is
+        convex.
     start : array_like, optional
         A point in or near the set. Only a set that a local search cannot find needs one.
 
@@ -59,6 +70,9 @@ class Constrained(Domain):
     """
 
     _packed: Packing | None = None
+    _constraint_data: Constraints = None  # type: ignore[assignment]
+    _labels: list[str] = []  # noqa: RUF012  (replaced, never written to)
+    _engine = "auto"  # for integers
 
     def __init__(
         self,
@@ -68,20 +82,59 @@ class Constrained(Domain):
         start: ArrayLike | None = None,
     ) -> None:
         several = isinstance(constraints, Iterable) and not isinstance(constraints, dict)
-        self.domain, self.constraints = domain, list(constraints) if several else [constraints]
-        self._labels = getattr(domain, "_labels", [])
-        if (packing := packing_of(domain)).domain is not domain:
+        given = constraints if several else [constraints]
+        self.constraints = [as_constraint(c, f"constraints[{i}]") for i, c in enumerate(given)]
+        self._state(domain, start, Labels())
+
+    def _state(self, domain: Domain, start: ArrayLike | None, labels: Labels) -> None:
+        self.domain, self._start = (
+            domain._aligned(labels) if isinstance(domain, Domain) else domain,
+            start,
+        )
+        if (packing := packing_of(self.domain)).domain is not self.domain:
             self._pack(packing, start)
             return
-        self._constraints = data = with_constraints(domain, self.constraints)
-        self.shape = domain.shape
-        self.orthonormal, self.convex = domain.orthonormal, data.convex
-        self.compact = domain.compact or bool(np.isfinite(data.upper - data.lower).all())
+        if (own := self.domain._constraint_data) is None:
+            raise InputError(
+                "domain must be Euclidean, Box, Simplex, Affine, Ball, Sphere, Stiefel or "
+                f"Constrained, not {domain!r}. State any other set by its constraints."
+            )
+        stated = [
+            as_data(each, f"constraints[{i}]", self.domain, labels)
+            for i, each in enumerate(self.constraints)
+        ]
+        self._labels = labels.names
         given = None if start is None else as_array(start, "start")
-        if given is not None and given.shape != self.shape:
-            raise InputError(f"start needs the shape {self.shape}, not {given.shape}.")
+        if given is not None and given.shape != domain.shape:
+            raise InputError(f"start needs the shape {domain.shape}, not {given.shape}.")
+        self._take(Constraints.of(own.n, [*own.stated, *stated], own.integer), given)
+
+    def _take(self, data: Constraints, given: Array | None) -> None:
+        self._constraint_data, self.shape, self.orthonormal = (
+            data,
+            self.domain.shape,
+            self.domain.orthonormal,
+        )
+        self.convex = data.convex and not data.integer.any()
+        self.compact = self.domain.compact or bool(np.isfinite(data.upper - data.lower).all())
         with np.errstate(all="ignore"):
             self._feasible = self._first_point(given)
+
+    def _aligned(self, labels: Labels) -> Domain:
+        limits = [labels_of(end, 0) for each in self.constraints for end in (each.lb, each.ub)]
+        moves = any(labels.are(own) and own != labels.names for own in limits)
+        if not labels.order(self._labels, "the domain") and not moves:
+            return self
+        (other := copy.copy(self))._state(self.domain, self._start, labels)
+        vars(other).pop("_units", None)
+        return other
+
+    def _multipliers(self, found: Multipliers) -> tuple[Array, ...] | None:
+        from scipy.optimize import Bounds
+
+        each = self._constraint_data.multipliers(found)[::-1][: len(self.constraints)][::-1]
+        shapes = (self.shape if isinstance(given, Bounds) else -1 for given in self.constraints)
+        return tuple(map(np.reshape, each, shapes))
 
     def _pack(self, packing: Packing, start: object) -> None:
         """For complex arrays, tuples and the like, the set is a `Constrained` of packed points."""
@@ -103,7 +156,7 @@ class Constrained(Domain):
         if packed := self._packed:
             return cast(Constrained, packed.domain).violation(packed.pack(x))
         with np.errstate(all="ignore"):
-            return self._constraints.violation(np.asarray(x, dtype=float).ravel())
+            return self._constraint_data.violation(np.asarray(x, dtype=float).ravel())
 
     def project(self, v: Array) -> Array:
         """Return `v` if it is feasible. Otherwise solve for the nearest point, which is slow.
@@ -121,7 +174,7 @@ class Constrained(Domain):
         """Draw a point of the set. The points are spread over it, but not uniformly."""
         if packed := self._packed:
             return packed.unpack(packed.domain.random(rng))
-        data, inside = self._constraints, self._feasible
+        data, inside = self._constraint_data, self._feasible
         with np.errstate(all="ignore"):
             if self.domain.compact:
                 v = self.domain.random(rng).ravel()
@@ -129,7 +182,7 @@ class Constrained(Domain):
                 v = rng.uniform(data.lower, data.upper)
             else:
                 v = inside + _SPREAD * self._units * rng.standard_normal(len(inside))
-            if not data.violation(v):
+            if not data.violation(v := np.where(data.integer, v.round(), v)):
                 return v.reshape(self.shape)
             edge = self._nearest(v, self._units)
             edge = inside if edge is None else edge
@@ -145,7 +198,7 @@ class Constrained(Domain):
         """That of the limits alone, or of the manifold: probes must not take a solver."""
         if self.orthonormal:
             return self.domain._geometry(units)
-        data = self._constraints
+        data = self._constraint_data
         geometry = BoxGeometry(
             units, data.lower.reshape(self.shape), data.upper.reshape(self.shape)
         )
@@ -154,7 +207,7 @@ class Constrained(Domain):
 
     @cached_property
     def _units(self) -> Array:
-        return np.maximum(self._constraints.units, np.abs(self._feasible) * (not self.compact))
+        return np.maximum(self._constraint_data.units, np.abs(self._feasible) * (not self.compact))
 
     def _programme(self, v: Array, data: Constraints) -> Programme:
         data.impose(programme := Programme(v.reshape(self.shape)))
@@ -165,23 +218,27 @@ class Constrained(Domain):
 
     def _nearest(self, v: Array, units: Array) -> Array | None:
         """The nearest point, with each variable measured in its unit."""
-        data = self._constraints
+        data = self._constraint_data
         if (data.clip(v) == v).all() and data.violation(v) <= FEASIBLE:
             return v
         within = self.domain.project(v.reshape(self.shape)).ravel()
         for guess in (v, within):
             if data.violation(guess) <= _NEARLY and (found := data.restored(guess)) is not None:
                 return found
-        if self.convex:
-            with suppress(NoConicForm):
-                step = proximal_step(self._programme(v, data), Expression.constant(0.0), units)
-                return self._restored(step, data)
+        with suppress(NoConicForm):
+            programme = self._programme(v, data)
+            if not data.integer.any():
+                return self._restored(
+                    proximal_step(programme, Expression.constant(0.0), units), data
+                )
+            distance = _distance(programme, v, units)
+            return self._restored(minimise(programme, distance, engine=self._engine), data)
         searches = (self._search(v, start, units) for start in (data.clip(within), self._feasible))
         return next((found for found in searches if found is not None), None)
 
     def _search(self, target: Array, start: Array, units: Array) -> Array | None:
         """A feasible point near `target`, by a local search from `start`."""
-        data = self._constraints
+        data = self._constraint_data
         if not np.isfinite(data.values(start)).all():
             return None
         path = local_path(
@@ -196,12 +253,12 @@ class Constrained(Domain):
         return data.restored(path[-1], units)
 
     def _first_point(self, given: Array | None) -> Array:
-        data = self._constraints
+        data = self._constraint_data
         if (data.lower > data.upper).any():
             position = int((data.lower > data.upper).argmax())
             raise InputError(
                 f"The feasible set is empty: variable {position} must be at least "
-                f"{data.lower[position]:g} and at most {data.upper[position]:g}."
+                f"{data.lower[position]:.15g} and at most {data.upper[position]:.15g}."
             )
         if given is not None and (found := data.restored(given.ravel())) is not None:
             return found
@@ -229,22 +286,31 @@ class Constrained(Domain):
         margin = np.minimum(data.units, data.upper - data.lower) / 2
         middle = origin.clip(data.lower + margin, data.upper - margin)
         for guess in (origin, middle):  # these spare the solver, on many simple sets
-            if data.is_inside(moved := data.on_equations(guess)):
+            if data.is_inside(moved := data.on_equations(data.clip(guess))):
                 return moved
-        programme, nothing = self._programme(origin, data), Expression.constant(0.0)
-        engines: list[Engine] = ["clarabel", "highs"]
-        for engine in engines[: 1 if programme.cones or programme.matrices else 2]:
+        programme, aim = self._programme(origin, data), Expression.constant(0.0)
+        engines = [self._engine] if data.integer.any() else ["clarabel", "highs"]
+        for engine in engines[: 2 if programme._is_linear else 1]:
             units = None if data.nonlinear else data.units
-            found = minimise(programme, nothing, units=units, engine=engine)
+            if engine != "clarabel" and not data.integer.all():  # a vertex may lie at a loose limit
+                aim = _distance(programme, origin, np.where(data.integer, np.inf, data.units))
+            found = minimise(programme, aim, units=units, engine=engine)
             if (v := self._restored(found, data)) is not None:
                 return v
+            if found.lower == np.inf:
+                raise InputError(
+                    "The feasible set is empty: the constraints are infeasible together, so check "
+                    "their signs and limits."
+                )
+        if out_of_time():
+            raise NumericalError("No feasible point was found within max_time. Allow more time.")
         raise InputError(
-            f"The feasible set is empty: no point of {self.domain} meets all the constraints. They "
-            "are infeasible together, so check their signs and limits."
+            "No feasible point was found, so the set seems to be empty. Check the signs and limits "
+            "of the constraints, which may be infeasible together."
         )
 
     def _guesses(self, first: Array) -> Iterator[Array]:
-        data, rng = self._constraints, np.random.default_rng(0)
+        data, rng = self._constraint_data, np.random.default_rng(0)
         yield data.clip(first)
         for size in _SIZES * _DRAWS:
             v = first + size * data.units * rng.standard_normal(len(first))
@@ -254,3 +320,9 @@ class Constrained(Domain):
     def __repr__(self) -> str:
         count = len(self.constraints)
         return f"Constrained({self.domain}, {count} constraint{'s' * (count != 1)})"
+
+
+def _distance(programme: Programme, v: Array, units: Array) -> Expression:
+    """The l1 distance of x from v, in these units."""
+    counted = units < np.inf
+    return programme.norms(((programme.x - v) * (1 / units)).where(counted), counted.sum()).sum()

@@ -1,13 +1,18 @@
 """Domains bounded by linear equations and limits."""
 
+import copy
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ratioopt._conic import Expression
 from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_array, as_count, as_positive
+from ratioopt._core.tolerances import NO_LIMIT
 from ratioopt.domains._base import Domain, SmoothDomain, as_dtype, as_shape
+from ratioopt.domains._constraints import Between, Constraints
 from ratioopt.domains._geometry import AffineGeometry, BoxGeometry, Geometry, SimplexGeometry
 from ratioopt.domains._packing import Packing, Stacked
 from ratioopt.operators._projections import affine_frame
@@ -30,6 +35,10 @@ class Euclidean(SmoothDomain):
 
     def tangent(self, x: Array, v: Array) -> Array:
         return v
+
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        return Constraints.of(int(np.prod(self.shape)))
 
     def _geometry(self, units: Array) -> Geometry:
         return AffineGeometry(units)
@@ -79,6 +88,15 @@ class Affine(SmoothDomain):
         size = float(np.abs(self.nearest).mean()) or 1.0
         return self.project(size * rng.standard_normal(self.shape))
 
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        A, b = self._equations
+        return Constraints.of(A.shape[1], [Between(Expression.of(A), b, b)])
+
+    def _aligned(self, labels: Labels) -> Domain:
+        (A, b), order = self._equations, labels.order(self._labels, "the columns of A")
+        return Affine(A[:, order], b) if order else self
+
     def _geometry(self, units: Array) -> Geometry:
         return AffineGeometry(units, self.normals)
 
@@ -104,6 +122,11 @@ class Simplex(Domain):
     def minimise_linear(self, c: Array) -> Array:
         return self.total * (np.arange(len(c)) == c.argmin())
 
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        total = Between(Expression.of(np.ones((1, *self.shape))), self.total, self.total)
+        return Constraints.within(np.zeros(self.shape), np.full(self.shape, np.inf), total)
+
     def _geometry(self, units: Array) -> Geometry:
         return SimplexGeometry(units, self.total)
 
@@ -114,7 +137,7 @@ class Box(Domain):
     Parameters
     ----------
     lower, upper : array_like
-        They broadcast against each other and `shape`, and may be infinite.
+        They broadcast against each other and `shape`, and may be infinite, as 1e20 is taken to be.
     shape : int or tuple of int, optional
         Needed where both limits are numbers.
     """
@@ -136,7 +159,9 @@ class Box(Domain):
                 f"lower, upper and shape must broadcast to a vector or a matrix, but are {shapes}. "
                 "With two numbers, write Box(0, 1, shape=n)."
             ) from error
-        self.lower, self.upper = (np.broadcast_to(limit, self.shape).copy() for limit in limits)
+        low, high = (np.broadcast_to(limit, self.shape) for limit in limits)
+        self.lower = np.where(low <= -NO_LIMIT, -np.inf, low)
+        self.upper = np.where(high >= NO_LIMIT, np.inf, high)
         if not np.all((self.lower <= self.upper) & (self.lower < np.inf) & (self.upper > -np.inf)):
             raise InputError("lower must be at most upper everywhere, with no NaN.")
         self.compact = bool(np.isfinite(self.upper - self.lower).all())
@@ -152,6 +177,17 @@ class Box(Domain):
         return np.select(
             [c < 0, c > 0], [self.upper, self.lower], self.project(np.zeros(self.shape))
         )
+
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        return Constraints.within(self.lower, self.upper)
+
+    def _aligned(self, labels: Labels) -> Domain:
+        if not (order := labels.order(self._labels, "the limits of the domain")):
+            return self
+        other = copy.copy(self)
+        other.lower, other.upper, other._labels = self.lower[order], self.upper[order], labels.names
+        return other
 
     def _geometry(self, units: Array) -> Geometry:
         return BoxGeometry(units, self.lower, self.upper)

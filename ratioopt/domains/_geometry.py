@@ -14,6 +14,7 @@ _ON_LIMIT = 1e-10
 # The step, in units, by which a projection is asked what it blocks. It is long enough to stand
 # out from the noise of a projection by an iterative solver.
 _PROBE = 1e-2
+_ASIDE = 0.1  # units from a point, which may lie on a kink or a boundary
 _RESOLVED = 1e-6  # a step of this share of its variable survives rounding with digits to spare
 _LOST = 1e-13  # and one of this share hardly at all
 
@@ -69,6 +70,13 @@ class Geometry(Space):
 
         # Earlier steps are chords, which would lead back inside at a first-order loss.
         return Face(slope, steepest, lambda v: v - min(inner(normal, v), 0.0) * normal)
+
+
+def aside(geometry: Geometry, x: Array, rng: np.random.Generator, length: float = _ASIDE) -> Array:
+    """A point near x that is on no kink, and on a flat domain inside its limits."""
+    step = length * geometry.units * rng.uniform(0.5, 1, x.shape) * rng.choice([-1, 1], x.shape)
+    ahead = geometry.move(x, step)[0]
+    return ahead if geometry.curved else (2 * ahead + geometry.move(x, -step)[0] + x) / 4
 
 
 class ManifoldGeometry(Geometry):

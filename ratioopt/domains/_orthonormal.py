@@ -1,17 +1,20 @@
 """Unit vectors, and matrices with orthonormal columns."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ratioopt._core.arrays import Array, as_double, inner
+from ratioopt._core.arrays import Array, as_columns, as_double, inner
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_complex, as_count, as_hermitian, as_rank
 from ratioopt._core.precision import precision_of
 from ratioopt._numerics.linalg import lowest_eigenvectors
 from ratioopt._numerics.rank import eigenvalue_noise, exceeds, unit_diagonal
 from ratioopt.domains._base import SmoothDomain, as_dtype
+from ratioopt.domains._constraints import Constraints, Nonlinear
 from ratioopt.domains._geometry import Geometry, ManifoldGeometry
-from ratioopt.domains._packing import Packing, Stacked, Substitution
+from ratioopt.domains._packing import Packing, Stacked, Substitution, by_residuals
 from ratioopt.registry import projections
 
 
@@ -34,6 +37,10 @@ class Sphere(SmoothDomain):
 
     def minimise_quadratic(self, M: Array) -> Array:
         return lowest_eigenvectors(M, 1)[:, 0]
+
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        return _Gram(self.shape).constraints()
 
     def _packing(self) -> Packing | None:
         doubled = type(self) is Sphere and self.dtype is complex
@@ -88,6 +95,10 @@ class Stiefel(SmoothDomain):
         M = M if self._root is None else self._dual(M) @ self._inverse_root
         return self._unwhitened(lowest_eigenvectors(M, self.shape[1]))
 
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        return _Gram(self.shape).constraints()
+
     def _residuals(self, x: Array) -> Array:
         """The independent equations of a complex set. Those of a real one are stated exactly."""
         excess, rank = x.conj().T @ x - np.eye(x.shape[1]), x.shape[1]
@@ -121,6 +132,10 @@ class UnitVectors(SmoothDomain):
     def minimise_linear(self, c: Array) -> Array:
         return self.project(-c)
 
+    @property
+    def _constraint_data(self) -> Constraints:  # type: ignore[override]
+        return by_residuals(self._residuals, Packing(self))
+
     def _residuals(self, x: Array) -> Array:
         return self._inner(x, x).ravel() - 1
 
@@ -146,6 +161,33 @@ class Whitened(Substitution):
 
     def adjoint(self, y: Array, gradient: Array) -> Array:
         return self._stiefel._dual(gradient)
+
+
+@dataclass(frozen=True)
+class _Gram:
+    """The upper triangle of W'W."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def pairs(self) -> tuple[Array, ...]:
+        return np.triu_indices(self.shape[1] if len(self.shape) == 2 else 1)
+
+    def constraints(self) -> Constraints:
+        identity = np.equal(*self.pairs).astype(float)
+        stated = Nonlinear(self, identity, identity, self.jacobian)
+        return Constraints.of(int(np.prod(self.shape)), [stated])
+
+    def __call__(self, v: Array) -> Array:
+        W = as_columns(v.reshape(self.shape))
+        return (W.T @ W)[self.pairs]
+
+    def jacobian(self, v: Array) -> Array:
+        W, (i, j) = as_columns(v.reshape(self.shape)), self.pairs
+        jacobian, each = np.zeros((len(i), *W.shape)), np.arange(len(i))
+        jacobian[each, :, i] += W.T[j]
+        jacobian[each, :, j] += W.T[i]
+        return jacobian.reshape(len(i), -1)
 
 
 def _roots(metric: ArrayLike, p: int) -> tuple[Array, Array]:

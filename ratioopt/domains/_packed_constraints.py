@@ -8,23 +8,26 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._conic import Expression
+from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array, arrays_of
 from ratioopt._core.errors import InputError
-from ratioopt.domains._constraints import Constraints, Nonlinear
+from ratioopt.domains._constraints import Between, Constraints, Nonlinear
 from ratioopt.domains._packing import Packing, RealValues
 
 
 def packed_constraints(stated: Sequence[Any], packing: Packing) -> Iterator[Any]:
     """Linear ones act on the raveled arrays of x, end to end."""
-    from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
+    from scipy.optimize import Bounds, NonlinearConstraint
 
     for position, each in enumerate(stated):
         name = f"constraints[{position}]"
-        if isinstance(each, NonlinearConstraint):
+        if hasattr(getattr(each, "fun", None), "epigraph"):
+            yield NonlinearConstraint(each.fun._compiled(packing, name, Labels()), each.lb, each.ub)
+        elif isinstance(each, NonlinearConstraint):
             jac = partial(_jacobian, each.jac, packing, name) if callable(each.jac) else "2-point"
             value = partial(_value, each.fun, packing, RealValues(name))
             yield NonlinearConstraint(value, each.lb, each.ub, jac=jac)
-        elif packing.keeps_entries or not isinstance(each, Bounds | LinearConstraint):
+        elif packing.keeps_entries:
             yield each
         elif any(map(np.iscomplexobj, arrays_of(packing.template))):
             raise InputError(
@@ -59,14 +62,17 @@ def joined_constraints(parts: Sequence[Constraints]) -> Constraints:
         return np.concatenate([getattr(part, name) for part in parts])
 
     matrix = sparse.block_diag([part.matrix for part in parts], format="csr")
-    rows = Expression.of(sparse.csr_array(matrix)), joined("row_lower"), joined("row_upper")
+    rows = Between(
+        Expression.of(sparse.csr_array(matrix)), joined("row_lower"), joined("row_upper")
+    )
     nonlinear = [
         Nonlinear(block.value, each.lower, each.upper, block.jacobian)
         for part, end in zip(parts, ends, strict=True)
         for each in part.nonlinear
         for block in [_OnBlock(each, slice(end - len(part.lower), end), part.units)]
     ]
-    return Constraints.of(ends[-1], (joined("lower"), joined("upper")), [rows], nonlinear)
+    limits = Between(Expression.identity(ends[-1]), joined("lower"), joined("upper"))
+    return Constraints.of(ends[-1], [limits, rows, *nonlinear], joined("integer"))
 
 
 class _OnBlock:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ from ratioopt._core.arrays import (
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._core.inputs import as_complex
 from ratioopt.domains._base import Domain, Projected, SmoothDomain, standard_normal
+from ratioopt.domains._constraints import Constraints, Nonlinear
 from ratioopt.domains._geometry import Geometry, ManifoldGeometry
 
 # An imaginary part below this share of the largest value so far is rounding.
@@ -35,9 +36,12 @@ class Packing:
         Has the tuples, shapes and dtypes of x.
     has_margin : bool
         Whether x stops a margin short of the boundary of an open set.
+    given : object
+        The user's own domain, for messages.
     """
 
     has_margin = False
+    given: object = None
 
     def __init__(self, domain: Domain, template: Variable = None) -> None:
         self.domain = domain
@@ -46,6 +50,11 @@ class Packing:
     @property
     def is_identity(self) -> bool:
         return type(self) is Packing
+
+    @property
+    def given_constraints(self) -> bool:
+        """Whether the constraints of `domain` are those that the user gave."""
+        return bool(getattr(self.domain, "constraints", None))
 
     @property
     def keeps_entries(self) -> bool:
@@ -175,6 +184,11 @@ class Realified(Domain):
         self.compact, self.convex = domain.compact, domain.convex
         self.discrete, self.projects = domain.discrete, domain.projects
 
+    @property
+    def _constraint_data(self) -> Constraints | None:  # type: ignore[override]
+        known = self._domain._constraint_data and getattr(self._domain, "_residuals", None)
+        return by_residuals(known, self._stacked) if known else None
+
     def _through(self, method: Callable[..., Array], *arrays: Array) -> Array:
         return self._stacked.pack(method(*map(self._stacked.unpack, arrays)))
 
@@ -217,6 +231,17 @@ class _SmoothRealified(Realified, SmoothDomain):
         geometry = ManifoldGeometry(units, self.retract, self.tangent, orthonormal=False)
         geometry.extent = self._domain._geometry(units).extent
         return geometry
+
+
+def by_residuals(residuals: Callable[[Array], Array], packing: Packing) -> Constraints:
+    """A manifold's equations at packed points. They are quadratic, so differences are exact."""
+    function, n = partial(_unpacked, residuals, packing), int(np.prod(packing.domain.shape))
+    zeros = 0 * function(np.zeros(n))
+    return Constraints.of(n, [Nonlinear(function, zeros, zeros)])
+
+
+def _unpacked(function: Callable[[Array], Array], packing: Packing, v: Array) -> Array:
+    return function(packing.unpack(v.reshape(packing.domain.shape)))
 
 
 class Substitution(Packing, ABC):

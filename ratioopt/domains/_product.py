@@ -16,7 +16,6 @@ from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._geometry import Geometry
 from ratioopt.domains._packed_constraints import joined_constraints
 from ratioopt.domains._packing import Packing, conformed, packing_of
-from ratioopt.domains._statement import constraints_of
 
 
 class Product(Domain):
@@ -94,8 +93,8 @@ class Tuples(Packing):
         joined = (_SmoothJoined if smooth else _Joined)(factors)
         self._blocks, self.has_margin = joined.blocks, any(part.has_margin for part in self._parts)
         # Its projection takes a solver, so it must go to the solvers that take constraints.
-        stated = any(isinstance(factor, Constrained) for factor in factors) and joined._constraints
-        domain = Constrained(joined, []) if stated else joined
+        stated = any(isinstance(factor, Constrained) for factor in factors)
+        domain = Constrained(joined, []) if stated and joined._constraint_data else joined
         super().__init__(domain, tuple(part.template for part in self._parts))
 
     @property
@@ -132,8 +131,8 @@ class _Joined(Domain):
             )
 
     @cached_property
-    def _constraints(self) -> Constraints | None:
-        parts = [part for part in map(constraints_of, self.factors) if part]
+    def _constraint_data(self) -> Constraints | None:  # type: ignore[override]
+        parts = [part for factor in self.factors if (part := factor._constraint_data)]
         return joined_constraints(parts) if len(parts) == len(self.factors) else None
 
     def project(self, v: Array) -> Array:

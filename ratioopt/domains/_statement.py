@@ -1,25 +1,26 @@
-"""From the built-in domains, and from SciPy's constraint objects, to `Constraints`."""
+"""From SciPy's constraint objects to constraints as data."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ratioopt._conic import ConicTerm, Expression, Programme
-from ratioopt._core.arrays import TINY, Array, as_columns, norm
-from ratioopt._core.errors import InputError
+from ratioopt._conic import ConicTerm, Expression
+from ratioopt._core.alignment import Labels, labels_of
+from ratioopt._core.arrays import Array
+from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._core.inputs import as_array, as_matrix
-from ratioopt.domains._ball import Ball
+from ratioopt._core.tolerances import NO_LIMIT, PROBE_SEED
+from ratioopt._numerics.differences import slope_mismatch
 from ratioopt.domains._base import Domain
-from ratioopt.domains._constraints import Constraints, Nonlinear
-from ratioopt.domains._flat import Affine, Box, Euclidean, Simplex
-from ratioopt.domains._orthonormal import Sphere, Stiefel, UnitVectors
-from ratioopt.domains._packing import Packing, Realified, packing_of
+from ratioopt.domains._constraints import Between, Nonlinear
+from ratioopt.domains._packing import Packing
 
 if TYPE_CHECKING:
     from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
@@ -27,83 +28,62 @@ if TYPE_CHECKING:
     Constraint: TypeAlias = LinearConstraint | NonlinearConstraint | Bounds
 
 
-def constraints_of(domain: Domain) -> Constraints | None:
-    """The domain's constraints as data, or None if it is known only by its projection."""
-    n = int(np.prod(domain.shape))
-
-    def is_a(kind: type[Domain]) -> bool:  # a subclass with its own projection is another set
-        return type(domain).project is kind.project
-
-    if isinstance(known := getattr(domain, "_constraints", None), Constraints):
-        return known
-    if is_a(Euclidean):
-        return Constraints.of(n)
-    if isinstance(domain, Box) and is_a(Box):
-        return Constraints.of(n, (domain.lower, domain.upper))
-    if isinstance(domain, Simplex) and is_a(Simplex):
-        total = Expression.of(np.ones((1, n))), domain.total, domain.total
-        return Constraints.of(n, (0.0, np.inf), [total])
-    if isinstance(domain, Affine) and is_a(Affine):
-        A, b = domain._equations
-        return Constraints.of(n, rows=[(Expression.of(A), b, b)])
-    if isinstance(domain, Ball) and is_a(Ball):
-        limits = np.array([-np.inf]), np.array([domain.radius])
-        return Constraints.of(n, nonlinear=[_in_terms(_Distance(domain.centre), domain, *limits)])
-    if is_a(Sphere) or is_a(Stiefel):
-        gram = _Gram(domain.shape)
-        identity = np.equal(*gram.pairs).astype(float)
-        return Constraints.of(n, nonlinear=[Nonlinear(gram, identity, identity, gram.jacobian)])
-    inner = domain._domain if isinstance(domain, Realified) else domain
-    if isinstance(inner, Stiefel | UnitVectors) and type(inner) in (Stiefel, UnitVectors):
-        residuals = _Residuals(inner, packing_of(inner))
-        zeros = 0 * residuals(np.zeros(n))
-        return Constraints.of(n, nonlinear=[Nonlinear(residuals, zeros, zeros)])
-    return None
-
-
-def with_constraints(domain: Domain, stated: Iterable[Constraint]) -> Constraints:
-    """The domain's own constraints, and SciPy's, checked."""
+def as_constraint(given: Any, name: str) -> Constraint:
+    """One of SciPy's three classes, which it may have been given as a dictionary."""
     from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
-    own = constraints_of(domain)
-    if own is None:
+    if isinstance(given, dict) and str(given.get("type")).lower() in ("eq", "ineq"):
+        fun, jac = (given.get(key) for key in ("fun", "jac"))
+        if callable(fun):
+            more, upper = tuple(given.get("args", ())), np.inf if len(given["type"]) > 2 else 0.0
+            fun, jac = (_WithArguments(f, more) if more and callable(f) else f for f in (fun, jac))
+            return NonlinearConstraint(fun, 0.0, upper, jac or "2-point")
+    if not isinstance(given, Bounds | LinearConstraint | NonlinearConstraint):
         raise InputError(
-            "domain must be Euclidean, Box, Simplex, Affine, Ball, Sphere, Stiefel or Constrained, "
-            f"not {domain!r}. State any other set by its constraints."
+            f"{name} is {given!r}. Use LinearConstraint, NonlinearConstraint or Bounds from "
+            'scipy.optimize, or a dictionary with a "type" and a "fun".'
         )
-    lower, upper, rows, nonlinear = own.lower, own.upper, [own.rows], list(own.nonlinear)
-    n = len(lower)
-    for position, each in enumerate(stated):
-        name = f"constraints[{position}]"
-        if isinstance(each, Bounds):
-            low, high = _limits(each, name, (n,) if np.size(each.lb) == n else domain.shape)
-            lower, upper = np.maximum(lower, low), np.minimum(upper, high)
-        elif isinstance(each, LinearConstraint):
-            A = as_matrix(each.A, f"{name}.A").astype(float)
-            if A.shape[1] != n:
-                raise InputError(
-                    f"{name}.A has {A.shape[1]} columns, but {domain} has {n} variables."
-                    + (" Transpose it." if A.shape[0] == n else "")
-                )
-            if sparse.issparse(A):
-                A.eliminate_zeros()
-            rows.append((Expression.of(A), *_limits(each, name, A.shape[:1])))
-        elif isinstance(each, NonlinearConstraint):
-            nonlinear.append(_nonlinear(each, name, domain))
-        else:
-            raise InputError(
-                f"{name} is {each!r}. Use LinearConstraint, NonlinearConstraint or Bounds from "
-                "scipy.optimize."
-            )
-    return Constraints.of(n, (lower, upper), rows, nonlinear)
+    if not isinstance(given, Bounds) and np.any(given.keep_feasible):
+        raise InputError(
+            f"{name} has keep_feasible=True, which only Bounds can have: the solvers may evaluate "
+            "the problem where another constraint is violated. Leave it out, and return NaN where "
+            "the problem is undefined."
+        )
+    return given
 
 
-def _limits(constraint: Constraint, name: str, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    given = [as_array(limit, name, finite=False) for limit in (constraint.lb, constraint.ub)]
+def as_data(given: Constraint, name: str, domain: Domain, labels: Labels) -> Between | Nonlinear:
+    """A constraint on a real domain, checked, and with its labelled parts in the order of x."""
+    from scipy.optimize import Bounds, LinearConstraint
+
+    n = int(np.prod(domain.shape))
+    if isinstance(given, Bounds):
+        shape = (n,) if np.size(given.lb) == n else domain.shape
+        return Between(Expression.identity(n), *_limits(given, name, shape, Labels()))
+    if not isinstance(given, LinearConstraint):
+        return _nonlinear(given, name, domain, labels)
+    A = as_matrix(given.A, f"{name}.A").astype(float)
+    if A.shape[1] != n:
+        raise InputError(
+            f"{name}.A has {A.shape[1]} columns, but {domain} has {n} variables."
+            + (" Transpose it." if A.shape[0] == n else "")
+        )
+    return Between(_rows_of(A), *_limits(given, name, A.shape[:1], Labels()))
+
+
+def _rows_of(A: Array | sparse.sparray, offset: Array | float = 0.0) -> Expression:
+    if sparse.issparse(A):
+        (A := sparse.csr_array(A, copy=True)).eliminate_zeros()
+    return Expression.of(A, offset)
+
+
+def _limits(given: Any, name: str, shape: tuple[int, ...], rows: Labels) -> tuple[Array, Array]:
+    limits = [rows.align(getattr(given, end), f"{name}.{end}", 0) for end in ("lb", "ub")]
+    limits = [as_array(limit, name, finite=False) for limit in limits]
     try:
-        low, high = (np.broadcast_to(limit, shape).ravel() for limit in given)
+        low, high = (np.broadcast_to(limit, shape).ravel() for limit in limits)
     except ValueError as error:
-        shapes = " and ".join(str(limit.shape) for limit in given)
+        shapes = " and ".join(str(limit.shape) for limit in limits)
         raise InputError(f"The limits of {name} need the shape {shape}, not {shapes}.") from error
     if np.isnan([low, high]).any():
         raise InputError(f"A limit of {name} is NaN or None. Write np.inf where there is none.")
@@ -112,28 +92,71 @@ def _limits(constraint: Constraint, name: str, shape: tuple[int, ...]) -> tuple[
     return low, high
 
 
-def _nonlinear(constraint: NonlinearConstraint, name: str, domain: Domain) -> Nonlinear:
-    if isinstance(term := constraint.fun, ConicTerm):
-        if fault := constraint.fun.mismatch(domain):
+def _nonlinear(given: Any, name: str, domain: Domain, labels: Labels) -> Between | Nonlinear:
+    fun, x = given.fun, domain.random(np.random.default_rng(0))
+    if is_ours := hasattr(fun, "_compiled"):  # a term or a map, which this layer does not know
+        if fault := fun.mismatch(domain):
             raise InputError(f"{name} does not fit {domain}: {fault}.")
-        lower, upper = _limits(constraint, name, (1,))
-        # As in 0 <= turnover <= 0.4: such a limit cuts nothing off, but would hide the convexity.
-        lower = np.where(lower <= constraint.fun._least(), -np.inf, lower)
-        return _in_terms(term, domain, lower, upper)
-    function, v = _Flat(constraint.fun, domain.shape), domain.random(np.random.default_rng(0))
+        fun = fun._compiled(Packing(domain), name, labels)
     with np.errstate(all="ignore"):
-        count = function(v.ravel()).size
-        derivative = (
-            _Flat(constraint.jac, domain.shape, count) if callable(constraint.jac) else None
+        value = fun(x.copy())
+    # Labelled limits follow the function's own labels, or else those of x if they are the same.
+    rows = Labels(getattr(fun, "_row_labels", None) or labels_of(value, 0), f"{name}.fun")
+    if not rows.names and labels.are(labels_of(given.lb, 0) or labels_of(given.ub, 0)):
+        rows = labels
+    lower, upper = _limits(given, name, (count := np.size(value),), rows)
+    is_term, zero = isinstance(fun, ConicTerm), np.zeros(domain.shape)
+    if is_ours and (fun.curvature == "affine" if is_term else fun.affine):
+        slopes = fun.gradient_at(zero).reshape(1, -1) if is_term else fun.jacobian(zero)
+        return Between(_rows_of(slopes, np.ravel(fun(zero))), lower, upper)
+    lower, upper = (
+        np.where(lower > -NO_LIMIT, lower, -np.inf),
+        np.where(upper < NO_LIMIT, upper, np.inf),
+    )
+    if is_term:
+        # As in 0 <= turnover <= 0.4: such a limit cuts nothing off, but would hide the convexity.
+        return in_terms(
+            fun, domain, np.where(lower <= fun._value_range()[0], -np.inf, lower), upper
         )
-        if derivative and (size := derivative.called(v.ravel()).size) != count * v.size:
-            raise InputError(f"{name}.jac has {size} entries, but needs {count} x {v.size}.")
-    return Nonlinear(function, *_limits(constraint, name, (count,)), derivative)
+    function = _Flat(fun, domain.shape)
+    derivative = _Flat(given.jac, domain.shape, count) if callable(given.jac) else None
+    if derivative:
+        with np.errstate(all="ignore"):
+            _check_jacobian(function, derivative, x, f"{name}.jac", domain)
+    return Nonlinear(function, lower, upper, derivative)
 
 
-def _in_terms(term: ConicTerm, domain: Domain, lower: Array, upper: Array) -> Nonlinear:
+def _check_jacobian(function: _Flat, jac: _Flat, x: Array, name: str, domain: Domain) -> None:
+    given, rng = jac.called(x.ravel()), np.random.default_rng(PROBE_SEED)
+    m, n = len(function(x.ravel())), x.size
+    if given.size != m * n or (given.shape == (n, m) and 1 < m != n > 1):
+        hint = " Transpose it." * (given.size == m * n)
+        raise InputError(f"{name} has shape {given.shape}, but needs {m} x {n}.{hint}")
+    geometry = domain._geometry(np.abs(x) + np.abs(x).mean() + (not x.any()))
+    slopes = given.reshape(m, n)
+    weights = rng.standard_normal(m) / (
+        np.abs(slopes) @ geometry.units.ravel() + (slopes == 0).all(1)
+    )
+    gradient = (weights @ slopes).reshape(x.shape)
+    with suppress(ProblemError):
+        if fault := slope_mismatch(lambda y: weights @ function(y), gradient, x, geometry, rng):
+            raise InputError(
+                f"{name} is not the Jacobian of its function: {fault}. Is it transposed?"
+            )
+
+
+def in_terms(term: ConicTerm, domain: Domain, lower: Array, upper: Array) -> Nonlinear:
     value, gradient = _Flat(term.value_at, domain.shape), _Flat(term.gradient_at, domain.shape, 1)
     return Nonlinear(value, lower, upper, gradient, term)
+
+
+@dataclass(frozen=True)
+class _WithArguments:
+    function: Callable[..., ArrayLike]
+    arguments: tuple[object, ...]
+
+    def __call__(self, x: Array) -> ArrayLike:
+        return self.function(x, *self.arguments)
 
 
 @dataclass(frozen=True)
@@ -150,54 +173,3 @@ class _Flat:
 
     def __call__(self, v: Array) -> Array:
         return self.called(v).reshape(-1 if self.rows is None else (self.rows, -1))
-
-
-@dataclass(frozen=True)
-class _Distance:
-    """The distance from a centre, as a term."""
-
-    centre: Array
-    curvature = "convex"
-    differentiable = True  # on the boundary of a ball, where it matters
-
-    def value_at(self, x: Array) -> float:
-        return norm(x - self.centre)
-
-    def gradient_at(self, x: Array) -> Array:
-        return (x - self.centre) / (self.value_at(x) + TINY)
-
-    def epigraph(self, programme: Programme, weight: float) -> Expression:
-        return weight * programme.norms(programme.x - self.centre.ravel())
-
-
-@dataclass(frozen=True)
-class _Gram:
-    """The upper triangle of W'W."""
-
-    shape: tuple[int, ...]
-
-    @property
-    def pairs(self) -> tuple[Array, ...]:
-        return np.triu_indices(self.shape[1] if len(self.shape) == 2 else 1)
-
-    def __call__(self, v: Array) -> Array:
-        W = as_columns(v.reshape(self.shape))
-        return (W.T @ W)[self.pairs]
-
-    def jacobian(self, v: Array) -> Array:
-        W, (i, j) = as_columns(v.reshape(self.shape)), self.pairs
-        jacobian, each = np.zeros((len(i), *W.shape)), np.arange(len(i))
-        jacobian[each, :, i] += W.T[j]
-        jacobian[each, :, j] += W.T[i]
-        return jacobian.reshape(len(i), -1)
-
-
-@dataclass(frozen=True)
-class _Residuals:
-    """A manifold's equations at a packed point. They are quadratic, so differences are exact."""
-
-    domain: Stiefel | UnitVectors
-    packing: Packing
-
-    def __call__(self, v: Array) -> Array:
-        return self.domain._residuals(self.packing.unpack(v.reshape(self.packing.domain.shape)))

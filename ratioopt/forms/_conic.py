@@ -3,44 +3,23 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
-from ratioopt._conic import Expression, NoConicForm, Programme, Solution, minimise
-from ratioopt._conic.engines import Engine
-from ratioopt._core.arrays import Array
-from ratioopt._rows import Rows
-from ratioopt._rows.points import SparsePoints
-from ratioopt.domains import Domain
-from ratioopt.domains._constraints import Constraints
-from ratioopt.domains._statement import constraints_of
+from ratioopt._conic import Multipliers, NoConicForm, Programme, Solution, minimise
+from ratioopt._conic.programme import LIMITS
+from ratioopt._core.arrays import Array, inner
+from ratioopt._model import Model
+from ratioopt.domains._constraints import ROWS, Constraints
+from ratioopt.forms._least_squares import gain_over_norm, is_gain_over_norm
 from ratioopt.terms import Term
-from ratioopt.terms._algebra import leaves
 from ratioopt.terms._quotient import Quotient
 
-_ROUNDING = (
-    1e-9  # of its value at the current point: a denominator above minus this is not negative
-)
 
-
-def convex_constraints(domain: Domain) -> Constraints:
-    """The constraints of a convex domain, or `NoConicForm`."""
-    if (data := constraints_of(domain)) is None:
-        raise NoConicForm(f"{domain} does not state its constraints")
-    if not data.convex:
-        raise NoConicForm(f"{domain} is not known to be convex")
-    return data
-
-
-def entries(term: Term, x: Array) -> float:
-    """About how many nonzero coefficients the term's data put in a programme."""
-
-    def stored(rows: Rows) -> float:
-        if not isinstance(rows.points, SparsePoints):
-            return math.prod(rows.shape)
-        return rows.index.size * rows.points.X.nnz / rows.points.shape[0]
-
-    each = (sum(map(stored, leaf._rows())) or leaf._cost() for _, leaf in leaves(term))
-    return sum(each) * x.size / len(x)
+def convex_constraints(model: Model) -> Constraints:
+    """Its constraints, if they are convex apart from integers. Otherwise raise `NoConicForm`."""
+    if model.constraints is None:
+        raise NoConicForm(f"{model.domain} does not state its constraints")
+    if not model.constraints.convex:
+        raise NoConicForm(f"{model.domain} is not known to be convex")
+    return model.constraints
 
 
 def programme_on(data: Constraints, x: Array, scale: float = 1.0) -> Programme:
@@ -56,7 +35,7 @@ def least_value(
     *,
     within: Array | None = None,
     centred: bool = True,
-    engine: Engine = "auto",
+    engine: str = "auto",
 ) -> Solution:
     """Minimise `terms`, with tangents at x for the concave ones, and optionally `within` of x."""
     programme = programme_on(data, x, scale)
@@ -67,15 +46,6 @@ def least_value(
     return found if programme.exact and within is None else replace(found, lower=-math.inf)
 
 
-def is_homogenisable(objective: Term) -> bool:
-    """Whether `least_ratio` applies."""
-    return (
-        isinstance(objective, Quotient)
-        and objective.denominator.curvature != "unknown"
-        and objective.numerator.curvature in ("affine", "convex")
-    )
-
-
 def least_ratio(
     ratio: Quotient,
     data: Constraints,
@@ -83,38 +53,34 @@ def least_ratio(
     scale: float,
     *,
     centred: bool,
-    engine: Engine = "auto",
+    engine: str = "auto",
 ) -> Solution:
     """Minimise a ratio in one solve (Charnes and Cooper, 1962; Schaible, 1974).
 
     Over a concave denominator that takes a least ratio of at least 0, and over a convex one a
     negative one. Otherwise the programme is unbounded or infeasible. `scale` is the numerator's.
+    The multipliers are those of f - λg.
     """
+    if is_gain_over_norm(ratio, x, data) and (exact := gain_over_norm(ratio, x)):
+        return _on_the_simplex(ratio, data, *exact)
     programme, weight = programme_on(data, x), ratio.denominator.value_at(x)
     above, curvature = programme.above(ratio.numerator, 1 / scale), ratio.denominator.curvature
     below = programme.above(ratio.denominator, (1 if curvature == "convex" else -1) / weight)
     if curvature == "convex":
         found = minimise(programme, below, over=-above, centred=centred, engine=engine)
-        lower = -1 / found.lower if found.lower > 0 else -math.inf
+        lower, factor = (-1 / found.lower, 1 / found.lower) if found.lower > 0 else (-math.inf, 1)
     else:
         affine = curvature == "affine"
-        if affine and (pole := _negative_part(-below, data, x, engine)):
-            return pole
         found = minimise(
             programme, above, over=-below, affine=affine, centred=centred, engine=engine
         )
-        lower = found.lower
+        lower, factor = found.lower, 1.0
+    found = found.times(scale * factor)
     return replace(found, lower=lower * scale / weight if programme.exact else -math.inf)
 
 
-def _negative_part(g: Expression, data: Constraints, x: Array, engine: Engine) -> Solution | None:
-    """A point where an affine denominator, 1 at x, is negative. The solve would hide that."""
-    slope = np.bincount(g.columns, g.values, x.size)[: x.size]
-    corner = np.select([slope > 0, slope < 0], [data.lower, data.upper])
-    if slope @ corner + g.offset[0] >= 0:
-        return None
-    programme, g = programme_on(data, x), Expression.of(slope[None], g.offset)
-    programme.require_nonnegative(g + 1.0)
-    found = minimise(programme, g, engine=engine)
-    negative = found.x is not None and g.at(found.x.ravel())[0] < -_ROUNDING
-    return replace(found, lower=-math.inf) if negative and found.outcome == "solved" else None
+def _on_the_simplex(ratio: Quotient, data: Constraints, x: Array, lower: float) -> Solution:
+    slope = ratio.gradient_at(x) * ratio.denominator.value_at(x)
+    level = inner(slope, x) / x.sum()
+    prices: Multipliers = {ROWS: level / data.matrix.data[:1], LIMITS: (slope - level) * (x == 0)}
+    return Solution("solved", x, 0 * x, lower, multipliers=prices)

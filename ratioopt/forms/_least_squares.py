@@ -4,7 +4,7 @@ import numpy as np
 
 from ratioopt._core.arrays import Array, norm, squared_row_norms
 from ratioopt._rows.points import DensePoints
-from ratioopt.domains import Constrained, Domain, Simplex
+from ratioopt.domains._constraints import Constraints
 from ratioopt.terms import L2, Linear, Term
 from ratioopt.terms._quotient import Quotient
 
@@ -13,9 +13,9 @@ _DUAL_SLACK = 1e-11
 _PIVOTS = 30  # block pivoting ends within about ten, or else it cycles
 
 
-def is_gain_over_norm(ratio: Term, domain: Domain) -> bool:
+def is_gain_over_norm(ratio: Term, x: Array, data: Constraints | None) -> bool:
     """Whether the ratio is ``-m @ x / |R x|`` on the simplex, with a dense R."""
-    if not isinstance(ratio, Quotient) or not _is_simplex(domain):
+    if not isinstance(ratio, Quotient) or x.ndim > 1 or not (data and data.is_simplex):
         return False
     below = ratio.denominator
     if len(below.terms) != 1 or below.constant or ratio.numerator.curvature != "affine":
@@ -24,12 +24,6 @@ def is_gain_over_norm(ratio: Term, domain: Domain) -> bool:
     if type(risk) is not L2 or type(risk.of) is not Linear or weight < 0:
         return False
     return risk.of.offset is None and isinstance(risk.of.rows.points, DensePoints)
-
-
-def _is_simplex(domain: Domain) -> bool:
-    if type(domain) is Constrained and domain._packing() is None:
-        return len(domain.shape) == 1 and domain._constraints.is_simplex
-    return type(domain) is Simplex
 
 
 def gain_over_norm(ratio: Quotient, x: Array) -> tuple[Array, float] | None:

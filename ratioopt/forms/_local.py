@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._conic import ConicTerm, Expression, NoConicForm, Programme
-from ratioopt._conic.scaling import largest
+from ratioopt._conic.scaling import extended_units
 from ratioopt._core.arrays import TINY, Array, finite_slope
 from ratioopt._core.errors import ProblemError
-from ratioopt.domains._constraints import Constraints, Nonlinear
+from ratioopt.domains._constraints import Between, Constraints, Nonlinear
 from ratioopt.terms import Map, Sum
 
 Vector = Callable[[Array], Array]
@@ -24,16 +24,16 @@ class LocalProgramme(Programme, ABC):
     def __init__(self, data: Constraints, point: Array, units: Array, scale: float) -> None:
         super().__init__(point, scale)
         self.units, self.exact = units.ravel(), False
-        data.impose_linear(self)
+        data.with_integers_at(point.ravel()).impose_linear(self)
         for each in data.nonlinear:
-            if each.term is not None and not each.term.differentiable:
-                each.impose_term(self)
+            if not each.smooth:
+                each.impose(self)
                 continue
             z = self.smooth(
                 lambda x, each=each: each.function(x.ravel()),  # type: ignore[misc]
                 lambda x, each=each: each.jacobian(x.ravel(), self.units),  # type: ignore[misc]
             )
-            self.require_between(z, each.lower, each.upper)
+            self.require_between(z, each.lower, each.upper, each)
 
     @abstractmethod
     def smooth(self, values: Vector, jacobian: Vector) -> Expression:
@@ -63,25 +63,6 @@ class LocalProgramme(Programme, ABC):
         smooth = Sum([(w, term) for w, term in terms if term.differentiable], terms.constant)
         kinked = Sum([(w, term) for w, term in terms if not term.differentiable])
         return self.above(smooth) + kinked.epigraph(self, 1.0)
-
-    def all_units(self) -> Array:
-        """The unit of each variable: for the further ones, how far a unit of x moves their rows."""
-        units = np.concatenate([self.units, np.zeros(len(self.current) - len(self.units))])
-        self._known_units(units)
-        blocks = [(z, 1) for z in self.equations + self.inequalities] + self.cones
-        for _ in range(len(blocks)):  # epigraphs may nest
-            if units.all():
-                break
-            known = units.copy()
-            for z, size in blocks:
-                moves = np.bincount(z.rows // size, np.abs(z.values) * known[z.columns])
-                shown = moves[z.rows // size] / (np.abs(z.values) + TINY) * (z.values != 0)
-                found = largest(z.columns, shown, len(units), empty=0.0)
-                units = np.where(known > 0, known, np.maximum(units, found))
-        return np.where(units > 0, units, 1.0)
-
-    def _known_units(self, units: Array) -> None:
-        """Fill in those of any variables that are functions of x."""
 
 
 class Linearised(LocalProgramme):
@@ -120,27 +101,31 @@ class Lifting(LocalProgramme):
         """The number of variables that are left to an optimiser."""
         return len(self.current) - sum(len(columns) for columns, *_ in self._parts)
 
-    def _known_units(self, units: Array) -> None:
+    def _units(self) -> Array:
+        units = np.concatenate([self.units, np.zeros(len(self.current) - len(self.units))])
         for columns, _, jacobian in self._parts:
             units[columns] = np.abs(jacobian(self.point)) @ self.units + TINY
+        return extended_units(self, units)
 
     def lifted(self, objective: Expression) -> Lifted:
         width, n = len(self.current), self.point.size
         real = np.ones(width, dtype=bool)
         for columns, *_ in self._parts:
             real[columns] = False
-        z = Expression.stack(self.equations + self.inequalities)
-        upper = np.where(np.arange(len(z)) < sum(map(len, self.equations)), 0.0, np.inf)
+        z, low, high = self._linear_rows()
         curved = np.bincount(z.rows, ~real[z.columns], len(z)) > 0
         straight = Expression.of(z.where(~curved).matrix(width)[:, real], z.offset[~curved])
-        nonlinear = [_Cones(_Composed(self, c, real), size).constraint() for c, size in self.cones]
+        cones = [(block.z, block.cone.size) for block in self.blocks if block.cone]
+        nonlinear = [_Cones(_Composed(self, c, real), size).constraint() for c, size in cones]
         if curved.any():
             rows = _Composed(self, z.where(curved), real)
-            nonlinear.append(Nonlinear(rows, np.zeros(curved.sum()), upper[curved], rows.jacobian))
+            nonlinear.append(Nonlinear(rows, low[curved], high[curved], rows.jacobian))
         free = np.full(real.sum() - n, np.inf)
         limits = np.concatenate([self.lower, -free]), np.concatenate([self.upper, free])
-        data = Constraints.of(real.sum(), limits, [(straight, 0.0, upper[~curved])], nonlinear)
-        loss, units = _Composed(self, objective, real), self.all_units()[real]
+        data = Constraints.within(
+            *limits, Between(straight, low[~curved], high[~curved]), *nonlinear
+        )
+        loss, units = _Composed(self, objective, real), self._units()[real]
         # A maximum's steepest entry may lie far below it, and would give it a vast unit.
         units[n:] = np.minimum(units[n:], self.scale / (np.abs(loss.direct[0, n:]) + TINY))
         return Lifted(

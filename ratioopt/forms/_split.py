@@ -30,7 +30,7 @@ from ratioopt.terms import (
     Sum,
     Term,
 )
-from ratioopt.terms._algebra import leaves
+from ratioopt.terms._tree import leaves
 
 _SPLIT_MAPS = Identity, Linear, Constant, Residual
 _ARRAYS = 12  # of a block's size that a sweep holds at once
@@ -48,7 +48,7 @@ def split_obstacle(objective: Sum, domain: Domain) -> str | None:
     ):
         return f"its x step would factorise a {p} x {p} matrix, and the limit is {DENSE_LIMIT}"
     if isinstance(domain, Constrained):
-        data = domain._constraints
+        data = domain._constraint_data
         if data.nonlinear:
             return "it takes only linear constraints on a flat domain"
         if len(data.row_lower) and (n := len(data.lower)) > DENSE_LIMIT:
@@ -93,8 +93,8 @@ class Split:
                 kind = BilinearPiece if isinstance(term.of, Residual) else Piece
                 self.pieces.append(kind(f"z{len(self.pieces)}", factor, term))
         self.rest = Sum(rest)
-        if isinstance(domain, Constrained) and len(domain._constraints.row_lower):
-            self.rows = LinearRows(domain._constraints)
+        if isinstance(domain, Constrained) and len(domain._constraint_data.row_lower):
+            self.rows = LinearRows(domain._constraint_data)
         self.blocks: list[Piece | LinearRows] = [*self.pieces, *filter(None, [self.rows])]
         self.weights: dict[str, Weight] = {"copy": 1.0} | {b.name: b.weight for b in self.blocks}
 

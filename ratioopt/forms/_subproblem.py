@@ -10,9 +10,11 @@ import numpy as np
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import SolverMismatchError
+from ratioopt._model import Model, model_of
+from ratioopt._model.declaration import Problem
 from ratioopt.admm import Splitting
 from ratioopt.domains import Domain
-from ratioopt.forms._declaration import Declaration, side, sign_of
+from ratioopt.forms._hand_written import own_majoriser, own_smooth, own_split
 from ratioopt.forms._majoriser import Majoriser, derive_majoriser
 from ratioopt.forms._scaled_split import ScaledSplit
 from ratioopt.forms._smooth import Smooth, derive_smooth, with_proximal_term
@@ -45,44 +47,51 @@ class Subproblem:
         What the solver returned as `InnerResult.memory` last time in this descent, or None.
     """
 
-    problem: Declaration
+    problem: Problem
     x: Array
     ratio: float
     tol: float = field(default=1e-10, kw_only=True)
     memory: Any = field(default=None, kw_only=True)
-    _surrogate: Surrogate | None = field(default=None, kw_only=True, repr=False)
+    _compiled: Model | None = field(default=None, kw_only=True, repr=False)
+    _given: Surrogate | None = field(default=None, kw_only=True, repr=False)
     _unit: float = field(default=0.0, kw_only=True, repr=False)  # of the ratio
     # None forbids a global search.
     _rng: np.random.Generator | None = field(default=None, kw_only=True, repr=False)
 
     @cached_property
-    def _model(self) -> Surrogate:
-        """The objective's own, or that of one ratio for a subproblem that is built by hand."""
-        if self._surrogate:
-            return self._surrogate
-        sign, below = sign_of(self.problem), side(self.problem, "denominator")
-        above = (sign * side(self.problem, "numerator")).expanded()
-        return Surrogate.dinkelbach(above, below, sign * self.ratio, abs(below.value_at(self.x)))
+    def _model(self) -> Model:
+        return self._compiled or model_of(self.problem)
 
-    @property
+    @cached_property
+    def _surrogate(self) -> Surrogate:
+        """The objective's own, or that of one ratio for a subproblem that is built by hand."""
+        if self._given:
+            return self._given
+        sign, above, below = self._model.sign, self._model.numerator, self._model.denominator
+        assert isinstance(above, Sum)
+        assert isinstance(below, Sum)
+        weight = abs(below.value_at(self.x))
+        return Surrogate.dinkelbach((sign * above).expanded(), below, sign * self.ratio, weight)
+
+    @cached_property
     def domain(self) -> Domain:
         """The problem's domain."""
-        return self.problem.domain
+        return self._model.domain
 
     @property
     def terms(self) -> Sum:
         """The function to minimise, as weighted terms and a constant."""
-        return self._model.terms
+        return self._surrogate.terms
 
     @property
     def objective(self) -> Term:
         """The ratio itself, negated when maximising. A solver may lower it in place of `terms`."""
-        return self._model.objective
+        return self._surrogate.objective
 
     @cached_property
     def scale(self) -> float:
         """The size of f near `x`. A decrease of ``t * scale`` improves the ratio by a share t."""
-        return (self._unit or abs(self.ratio) or 1.0) * self._model.weight + TINY
+        return (self._unit or abs(self.ratio) or 1.0) * self._surrogate.weight + TINY
 
     def units(self, near: Array | None = None, *, rough: bool = False) -> Array:
         """Return how far each variable must move to change f or λg by about `scale`.
@@ -100,18 +109,18 @@ class Subproblem:
         -------
         ndarray, in the shape of `x`
         """
-        parts, rounds = self._model.parts, 0 if rough else _ROUNDS
+        parts, rounds = self._surrogate.parts, 0 if rough else _ROUNDS
         return measure_units(parts, self._gradients, self.domain, self.x, self.scale, near, rounds)
 
     @cached_property
     def _gradients(self) -> list[Array]:
-        return [part.gradient_at(self.x) for part in self._model.parts]
+        return [part.gradient_at(self.x) for part in self._surrogate.parts]
 
     def _for_gradients(self) -> "Subproblem":
         """The same subproblem, for a solver that needs no convexity."""
-        if (direct := self._model.direct) is None:
+        if (direct := self._surrogate.direct) is None:
             return self
-        return replace(self, _surrogate=replace(self._model, terms=direct))
+        return replace(self, _given=replace(self._surrogate, terms=direct))
 
     def tangent_terms(self) -> Sum:
         """Return `terms` with each subtracted convex penalty replaced by its tangent at `x`."""
@@ -138,7 +147,7 @@ class Subproblem:
 
     def value(self, x: Array) -> float:
         """Return the true, unsmoothed value at a feasible `x`."""
-        return self.terms.value(x)
+        return self.terms.value_at(x)
 
     def out_of_time(self) -> bool:
         """Return whether `max_time` has passed, so that the solver should return."""
@@ -149,7 +158,7 @@ class Subproblem:
 
         On a domain that is not compact it includes a proximal term that keeps x within `radius`.
         """
-        if form := self.problem.smooth_form(self, smoothing):
+        if form := own_smooth(self, smoothing):
             return form
         form = derive_smooth(self.terms, self.domain, self.x, smoothing)
         if self.domain.compact:
@@ -158,7 +167,7 @@ class Subproblem:
 
     def split(self, *, scaled: bool = True) -> Splitting:
         """Return the split form. For `scaled`, see `solvers.ADMM`."""
-        if form := self.problem.split_form(self):
+        if form := own_split(self):
             return form
         if scaled:
             return ScaledSplit(self.terms, self.domain, self.x, self.scale, self.units).splitting()
@@ -166,7 +175,7 @@ class Subproblem:
 
     def majoriser(self) -> Majoriser:
         """Return the majoriser at `x`, or raise `SolverMismatchError` if a term gives none."""
-        form = self.problem.majoriser_form(self) or derive_majoriser(self.terms, self.x)
+        form = own_majoriser(self) or derive_majoriser(self.terms, self.x)
         if isinstance(form, str):
             raise SolverMismatchError(form)
         return form

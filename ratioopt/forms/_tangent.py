@@ -15,10 +15,10 @@ def with_tangents(objective: Sum, x: Array) -> Sum:
     for weight, term in objective.terms:
         (replaced if _is_concave_or_constant(weight, term) else kept).append((weight, term))
     concave = Sum(replaced)
-    slope = concave.gradient(x)
+    slope = concave.gradient_at(x)
     if slope.any():
         kept.append((1.0, Dot(slope)))
-    return Sum(kept, objective.constant + concave.value(x) - inner(slope, x))
+    return Sum(kept, objective.constant + concave.value_at(x) - inner(slope, x))
 
 
 def _is_concave_or_constant(weight: float, term: Term) -> bool:

@@ -7,7 +7,7 @@ from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_array, as_choice
-from ratioopt._problem import sign_of
+from ratioopt._model import sign_of
 from ratioopt.domains import Constrained, Domain
 from ratioopt.problems._builtin import BuiltinProblem, relies_on
 from ratioopt.registry import problems
@@ -45,7 +45,7 @@ class LinearFractional(BuiltinProblem):
     ) -> None:
         for axis, labels in enumerate([rows := Labels(), Labels()]):
             c, d = labels.align(c, "c", axis), labels.align(d, "d", axis)
-        rows.require_of(domain)
+        domain = domain._aligned(rows) if isinstance(domain, Domain) else domain
         self._c, self._d = as_array(c, "c"), as_array(d, "d")
         stated = isinstance(domain, Constrained)
         if not stated and not (isinstance(domain, Domain) and domain.minimises("linear")):

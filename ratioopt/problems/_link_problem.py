@@ -15,10 +15,11 @@ from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._core.inputs import as_rank
 from ratioopt._core.tolerances import DENSE_LIMIT
+from ratioopt._model import side
 from ratioopt._numerics.eigen import trace_ratio_root
 from ratioopt._numerics.krylov import null_part
 from ratioopt._numerics.linalg import eigh, polar, svd
-from ratioopt._problem import RatioProblem, side
+from ratioopt._problem import RatioProblem
 from ratioopt._rows import Rows, as_rows
 from ratioopt.domains import Stiefel
 from ratioopt.problems._builtin import relies_on

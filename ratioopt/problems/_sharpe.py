@@ -11,17 +11,18 @@ from ratioopt._core.arrays import EPS, Array, norm
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_array, as_symmetric, check_memory
 from ratioopt._core.precision import precision_of, rounding_share
+from ratioopt._model import side
 from ratioopt._numerics.rank import ZERO_VARIANCE, semidefinite_root
 from ratioopt._problem import RatioProblem
-from ratioopt.domains import Constrained, Domain, Simplex
+from ratioopt.domains import Domain, Simplex
+from ratioopt.forms._least_squares import gain_over_norm
 from ratioopt.problems._builtin import BuiltinProblem, relies_on
 from ratioopt.registry import problems
 from ratioopt.terms import L2, Dot, Linear
+from ratioopt.terms._quotient import Quotient
 
 # What averaging leaves of a constant return: this share of it, or this many of its roundings.
 _CONSTANT_SHARE, _CONSTANT_ROUNDINGS = 1e-9, 300
-# A dual point may miss its constraints by this share of the best single ratio: rounding.
-_DUAL_SLACK = 1e-11
 # Factorising the covariance holds about this many matrices of its size at once.
 _COPIES = 6
 
@@ -43,8 +44,8 @@ class SharpeRatio(BuiltinProblem):
         A pandas frame is put in the order of the labels of `mean`.
     risk_free : float
     domain : Domain, optional
-        The set C of portfolios, in the order of `mean`. `Simplex` by default: long only, and fully
-        invested.
+        The set C of portfolios. Its pandas labels are put in the order of `mean`. `Simplex` by
+        default: long only, and fully invested.
     """
 
     sense = "max"
@@ -65,7 +66,7 @@ class SharpeRatio(BuiltinProblem):
             raise InputError(f"covariance needs one row for each of the {len(means)} means.")
         if domain is not None and not (isinstance(domain, Domain) and domain.shape == means.shape):
             raise InputError(f"domain must be a domain of {len(means)} weights, not {domain!r}.")
-        assets.require_of(domain)
+        domain = domain and domain._aligned(assets)
         check_memory(
             _COPIES * 8.0 * len(means) ** 2, "a factor of the covariance", "Use fewer assets."
         )
@@ -124,12 +125,15 @@ class SharpeRatio(BuiltinProblem):
     @relies_on()
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the best single asset, or on another domain any portfolio."""
-        if self._long_only:
-            yield self.domain.minimise_linear(-self._single_ratios())
-        elif isinstance(self.domain, Constrained) and (self._root @ self.domain._centre).any():
-            yield self.domain._centre  # a random point would take a solver
-        else:
-            yield from super().starts(rng)
+        yield (
+            self.domain.minimise_linear(-self._single_ratios())
+            if self._long_only
+            else self.domain.random(rng)
+        )
+
+    def _gives(self, hook: str) -> bool:
+        own = getattr(type(self), hook) is getattr(SharpeRatio, hook) and hook not in vars(self)
+        return super()._gives(hook) and (self._long_only or not own)
 
     @relies_on()
     def refine(self, x: Array) -> Array | None:
@@ -151,7 +155,7 @@ class SharpeRatio(BuiltinProblem):
             return None
         if self._excess.max() <= 0:  # then diversifying only hurts
             return float(self._single_ratios().max())
-        gains, root, _ = self._in_units_of_risk()
-        y = np.linalg.lstsq(root[:, x > 0].T, gains[x > 0], rcond=None)[0]
-        feasible = (gains - y @ root).max() <= _DUAL_SLACK * gains.max()
-        return norm(y) if feasible and self._arbitrage is None else None
+        exact = gain_over_norm(
+            Quotient((-side(self, "numerator")).expanded(), side(self, "denominator"), -1.0), x
+        )
+        return -exact[1] if exact and self._arbitrage is None else None

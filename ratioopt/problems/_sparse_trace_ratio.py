@@ -8,8 +8,9 @@ import numpy as np
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_positive, as_rank
+from ratioopt._model import side
 from ratioopt._numerics.eigen import trace_ratio_root
-from ratioopt._problem import RatioProblem, side
+from ratioopt._problem import RatioProblem
 from ratioopt.domains import Stiefel
 from ratioopt.problems._builtin import BuiltinProblem, Fixed, relies_on
 from ratioopt.problems._subspace.pencil import as_pencil, rounding_of_ratio

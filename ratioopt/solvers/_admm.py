@@ -10,6 +10,7 @@ from ratioopt._core.inputs import as_count, as_positive
 from ratioopt.admm import Splitting, sweeps
 from ratioopt.admm._splitting import Schedule
 from ratioopt.forms import Subproblem
+from ratioopt.forms._hand_written import own_split
 from ratioopt.forms._split import Split, split_obstacle
 from ratioopt.registry import solvers
 from ratioopt.solvers._admm_run import Run
@@ -61,10 +62,10 @@ class ADMM(Solver):
 
     def obstacle(self, subproblem: Subproblem) -> str | None:
         obstacle = split_obstacle(subproblem.terms, subproblem.domain)
-        return None if obstacle and subproblem.problem.split_form(subproblem) else obstacle
+        return None if obstacle and own_split(subproblem) else obstacle
 
     def minimise(self, subproblem: Subproblem) -> InnerResult:
-        if splitting := subproblem.problem.split_form(subproblem):
+        if splitting := own_split(subproblem):
             return self._afresh(splitting, subproblem)
         if self.scaled:
             return Run(subproblem, self.mu, self.schedule).result(self.max_steps)

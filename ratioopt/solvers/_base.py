@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from ratioopt._conic import Multipliers
 from ratioopt._core.arrays import Array
 from ratioopt._numerics.line_search import Position
 from ratioopt.forms import Subproblem
@@ -43,6 +44,8 @@ class InnerResult:
     lower_bound: float | None = field(default=None, kw_only=True)
     objective_bound: float | None = field(default=None, kw_only=True)
     subgradients: Mapping[Penalty, Array] = field(default_factory=dict, kw_only=True)
+    # Those from which the bounds were worked out, if they were.
+    _multipliers: Multipliers | None = field(default=None, kw_only=True, repr=False)
 
 
 class Solver(ABC):

@@ -6,20 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ratioopt._conic import NoConicForm, Solution
-from ratioopt._conic.engines import Engine
 from ratioopt._core.arrays import Array
 from ratioopt._core.inputs import as_choice
 from ratioopt.domains._constraints import Constraints
 from ratioopt.forms import Subproblem
 from ratioopt.forms._conic import (
     convex_constraints,
-    entries,
-    is_homogenisable,
     least_ratio,
     least_value,
     programme_on,
 )
-from ratioopt.forms._least_squares import gain_over_norm, is_gain_over_norm
+from ratioopt.forms._least_squares import is_gain_over_norm
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
 from ratioopt.terms._quotient import Quotient
@@ -33,9 +30,9 @@ _AT_THE_EDGE = 0.99
 
 @dataclass(frozen=True)
 class _Memory:
-    """Whether the whole ratio is still worth solving for, and the last trust region."""
+    """The last point from which the whole ratio was solved for, and the last trust region."""
 
-    whole: bool
+    whole: Array | None
     region: Array | None = None
 
 
@@ -54,20 +51,23 @@ class Convex(Solver):
         For linear programmes; all others go to Clarabel. "auto" takes HiGHS for small ones.
     """
 
-    engine: Engine = "auto"
+    engine: str = "auto"
 
     def __post_init__(self) -> None:
         as_choice(self.engine, "engine", ["auto", "highs", "clarabel"])
 
     def obstacle(self, subproblem: Subproblem) -> str | None:
-        if is_gain_over_norm(subproblem.objective, subproblem.domain):
+        model = subproblem._model
+        if is_gain_over_norm(subproblem.objective, subproblem.x, model.constraints):
             return None
         try:
-            data = convex_constraints(subproblem.domain)
-            if entries(subproblem.terms, subproblem.x) > _MOST_ENTRIES:
+            data = convex_constraints(model)
+            if model.structure.entries > _MOST_ENTRIES:
                 return f"its data have more than {_MOST_ENTRIES:,.0f} entries"
             programme, ratio = programme_on(data, subproblem.x), subproblem.objective
-            if isinstance(ratio, Quotient) and is_homogenisable(ratio):  # whatever the sign of λ
+            if (
+                isinstance(ratio, Quotient) and model.structure.homogenisable
+            ):  # whatever the sign of λ
                 programme.above(ratio.numerator)
                 programme.above(
                     ratio.denominator, 1 - 2 * (ratio.denominator.curvature != "convex")
@@ -79,42 +79,49 @@ class Convex(Solver):
         return None
 
     def minimise(self, subproblem: Subproblem) -> InnerResult:
-        data, ratio, x = convex_constraints(subproblem.domain), subproblem.objective, subproblem.x
+        model, ratio, x, memory = (
+            subproblem._model,
+            subproblem.objective,
+            subproblem.x,
+            subproblem.memory,
+        )
         # The start is arbitrary. Later points are near the answer, and are refined.
-        centred, bound = subproblem.memory is not None, None
-        memory = subproblem.memory or _Memory(is_homogenisable(ratio))
-        if memory.whole:
-            assert isinstance(ratio, Quotient)
-            special = not centred and is_gain_over_norm(ratio, subproblem.domain)
-            if special and (exact := gain_over_norm(ratio, x)):
-                history = [subproblem.value(exact[0])]
-                return InnerResult(
-                    exact[0], history=history, memory=memory, objective_bound=exact[1]
-                )
-            found = least_ratio(
-                ratio, data, x, subproblem.scale, centred=centred, engine=self.engine
+        data, centred, whole = convex_constraints(model), memory is not None, None
+        moved = not memory or (memory.whole is not None and (memory.whole != x).any())
+        if moved and model.structure.homogenisable and isinstance(ratio, Quotient):
+            engine = model.engine or self.engine
+            found = least_ratio(ratio, data, x, subproblem.scale, centred=centred, engine=engine)
+            best = _whole_answer(found, data, subproblem)
+            value = math.inf if best is None else subproblem.value(best)
+            whole = InnerResult(
+                x if best is None else best,
+                history=[value],
+                memory=_Memory(x),
+                settled=centred,
+                objective_bound=_proved(found),
+                _multipliers=found.multipliers,
             )
-            bound = _proved(found)
-            if (best := _whole_answer(found, data, subproblem)) is not None:
-                value = subproblem.value(best)
-                if value < 0 or not centred:
-                    return InnerResult(
-                        best, history=[value], memory=memory, settled=centred, objective_bound=bound
-                    )
-        if subproblem.out_of_time():
-            return InnerResult(x, objective_bound=bound)
-        return replace(self._step(subproblem, data, memory.region, centred), objective_bound=bound)
+            if value < (0 if centred else math.inf) or subproblem.out_of_time():
+                return whole
+        step = self._step(subproblem, data, memory and memory.region, centred)
+        if whole is None or whole.objective_bound is None:
+            return step
+        return replace(step, objective_bound=whole.objective_bound, _multipliers=whole._multipliers)
 
     def _step(
         self, subproblem: Subproblem, data: Constraints, region: Array | None, centred: bool
     ) -> InnerResult:
         """One of Dinkelbach's steps."""
         x, terms, scale = subproblem.x, subproblem.terms, subproblem.scale
-        found = least_value(terms, data, x, scale, centred=centred, engine=self.engine)
-        best = _feasible(found, data, subproblem) if found.outcome == "solved" else None
+        engine = subproblem._model.engine or self.engine
+        found = least_value(terms, data, x, scale, centred=centred, engine=engine)
+        best = _feasible(found, data, subproblem)
+        if best is None and centred:  # a ratio of nearly 0 makes its units far too small
+            found = least_value(terms, data, x, scale, centred=False, engine=engine)
+            best = _feasible(found, data, subproblem)
         if best is None and not subproblem.out_of_time():
             region = np.maximum(subproblem.units(), np.abs(x)) if region is None else region
-            found = least_value(terms, data, x, scale, within=region, engine=self.engine)
+            found = least_value(terms, data, x, scale, within=region, engine=engine)
             best = _feasible(found, data, subproblem)
             if best is not None and (np.abs(best - x) > _AT_THE_EDGE * region).any():
                 region = _GROWTH * region
@@ -122,9 +129,10 @@ class Convex(Solver):
         return InnerResult(
             best,
             history=[subproblem.value(best)],
-            memory=_Memory(False, region),
-            settled=centred,
+            memory=_Memory(None, region),
+            settled=centred or subproblem._model.structure.integer,
             lower_bound=_proved(found),
+            _multipliers=found.multipliers,
         )
 
 

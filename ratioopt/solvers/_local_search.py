@@ -1,8 +1,11 @@
 """The solver for discrete domains."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from ratioopt._problem import RatioProblem
+from ratioopt._core.arrays import Array
+from ratioopt._core.errors import ProblemError
+from ratioopt.domains._moves import neighbours
 from ratioopt.forms import Subproblem
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
@@ -11,28 +14,35 @@ from ratioopt.solvers._base import InnerResult, Solver
 @solvers.register("local_search")
 @dataclass(frozen=True)
 class LocalSearch(Solver):
-    """Take no continuous step, and leave the work to `refine`, `search` and `neighbours`.
+    """Take no continuous step. Make changes of one entry, and swaps, while they gain.
 
-    It is the default on a discrete domain, where a relaxation only supplies a start.
+    It is the default on a discrete domain. A problem's own `refine` or `search` comes first.
     """
 
     def obstacle(self, subproblem: Subproblem) -> str | None:
-        if not subproblem.domain.discrete:
-            return f"{subproblem.domain} is not discrete"
-        if not subproblem.problem._gives("refine"):
+        if subproblem.domain._is_searched and "refine" not in subproblem._model.hooks:
             return "the problem has no refine hook"
-        return None
+        return None if subproblem.domain.discrete else f"{subproblem.domain} is not discrete"
 
     def minimise(self, subproblem: Subproblem) -> InnerResult:
-        x, rng, memory = subproblem.x, subproblem._rng, subproblem.memory
-        assert isinstance(subproblem.problem, RatioProblem)
-        if isinstance(memory, KeyboardInterrupt):
-            raise memory
-        try:
-            found = subproblem.problem.search(x, rng) if rng and memory is None else None
-        except KeyboardInterrupt as interrupt:
-            if not hasattr(interrupt, "x"):
-                raise
-            # The search's best point goes to the driver first, and the interrupt on the next call.
-            return InnerResult(interrupt.x, memory=interrupt, settled=False)
+        model, x, rng = subproblem._model, subproblem.x, subproblem._rng
+        found = model.search(x, rng) if rng and subproblem.memory is None else None
+        if found is None and "refine" not in model.hooks:
+            found = _local_optimum(subproblem)
         return InnerResult(x if found is None else found, memory="searched")
+
+
+def _local_optimum(subproblem: Subproblem) -> Array:
+    """Take the best change of one entry, or else the first swap that gains."""
+    x, loss, last = subproblem.x, subproblem.objective.value_at, None
+    lowest = loss(x)
+    while x is not last:
+        last = x
+        for count, other in enumerate(neighbours(subproblem.domain, None, last)):
+            if subproblem.out_of_time():
+                return x
+            with suppress(ProblemError):
+                x, lowest = (other, value) if (value := loss(other)) < lowest else (x, lowest)
+            if x is not last and count >= x.size:
+                break
+    return x

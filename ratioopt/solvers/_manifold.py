@@ -8,6 +8,7 @@ from ratioopt._core.tolerances import DENSE_LIMIT
 from ratioopt.domains import Constrained, SmoothDomain
 from ratioopt.forms import Subproblem
 from ratioopt.forms._curvature import Curvature
+from ratioopt.forms._hand_written import own_smooth
 from ratioopt.forms._majoriser import derive_majoriser
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
@@ -48,7 +49,7 @@ class Manifold(Solver):
         as_positive(self.smoothing, "smoothing")
 
     def obstacle(self, subproblem: Subproblem) -> str | None:
-        domain = (subproblem.problem.smooth_form(subproblem, self.smoothing) or subproblem).domain
+        domain = (own_smooth(subproblem, self.smoothing) or subproblem).domain
         if isinstance(domain, Constrained):
             return "pymanopt takes no constraints besides its manifold's"
         return None if isinstance(domain, SmoothDomain) else f"{domain} is not a smooth manifold"

@@ -9,15 +9,15 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.inputs import as_count
-from ratioopt._numerics.lbfgs import lbfgs, new_pairs
+from ratioopt._numerics.lbfgs import LONG_MEMORY, lbfgs, new_pairs
 from ratioopt._numerics.line_search import Position
 from ratioopt.domains import Constrained, Domain
 from ratioopt.domains._geometry import Geometry
 from ratioopt.forms import Smooth, Subproblem
+from ratioopt.forms._hand_written import own_smooth
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
 
-_PAIRS = 40  # as many as a small problem has variables, so that correlation does not slow it
 _NEGLIGIBLE = 1e-3  # of `tol`: a step that promises less is not taken
 # A run ends once its last few steps gain this share of all, so that the driver can judge it.
 _SLOWED, _LAST_STEPS = 1e-3, 3
@@ -55,13 +55,18 @@ class ProjectedGradient(Solver):
         return None if subproblem.differentiable else "a term has kinks, so it has no gradient"
 
     def minimise(self, subproblem: Subproblem) -> InnerResult:
-        form, weight = subproblem.problem.smooth_form(subproblem, 0.0), 1.0
+        form, weight = own_smooth(subproblem, 0.0), 1.0
         if form is None:
-            objective, weight = subproblem.objective, subproblem._model.weight
+            objective, weight = subproblem.objective, subproblem._surrogate.weight
             form = Smooth(
                 value=objective.value_at, gradient=objective.gradient_at, domain=subproblem.domain
             )
-        units, stale, singular, pairs = subproblem.memory or (None, True, False, new_pairs(_PAIRS))
+        units, stale, singular, pairs = subproblem.memory or (
+            None,
+            True,
+            False,
+            new_pairs(LONG_MEMORY),
+        )
         if stale or units is None:
             units, earlier = subproblem.units(units), units
             if earlier is not None and np.abs(np.log(units / earlier)).max() > np.log(_TOO_FAR):

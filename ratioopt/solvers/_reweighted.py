@@ -21,6 +21,7 @@ from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain
 from ratioopt.forms import Smooth, Subproblem
 from ratioopt.forms._curvature import Curvature, affordable_rows, is_cheap
+from ratioopt.forms._hand_written import own_smooth
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
 from ratioopt.terms import Quadratic, SquaredL2
@@ -173,10 +174,10 @@ def _has_many_rows(matrix: LazyMatrix) -> bool:
 
 def _rescaled_objective(subproblem: Subproblem) -> Smooth:
     """The ratio, with the value and slope of the subproblem at x. Its λ never goes out of date."""
-    if own := subproblem.problem.smooth_form(subproblem, _SMOOTHING):
+    if own := own_smooth(subproblem, _SMOOTHING):
         return own
     ratio = subproblem.objective.smoothed(subproblem.x, _SMOOTHING)
-    weight = subproblem._model.weight
+    weight = subproblem._surrogate.weight
     start = ratio.value_at(subproblem.x)
     return Smooth(
         value=lambda x: weight * (ratio.value_at(x) - start),

@@ -10,16 +10,14 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.inputs import as_choice, as_count
 from ratioopt._core.tolerances import SHORT_OF_A_POLE
-from ratioopt.domains import Constrained
 from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._engines import local_path
-from ratioopt.domains._statement import constraints_of
 from ratioopt.forms import Subproblem
 from ratioopt.forms._local import Lifted, Lifting
 from ratioopt.registry import solvers
 from ratioopt.solvers._base import InnerResult, Solver
 from ratioopt.terms import Max
-from ratioopt.terms._algebra import leaves
+from ratioopt.terms._tree import leaves
 
 # Both keep a dense Hessian. A step of SLSQP also factorises it with the constraints, in n^3.
 _MOST_VARIABLES, _MOST_FOR_SLSQP = 5000, 1500
@@ -62,7 +60,7 @@ class SciPy(Solver):
         too_many = f"it needs more than {most:,} variables"
         if subproblem.x.size > most:
             return too_many
-        if (data := constraints_of(subproblem.domain)) is None:
+        if (data := subproblem._model.constraints) is None:
             return f"{subproblem.domain} does not state its constraints"
         kinked = (
             term for weight, term in subproblem.terms if not term.differentiable and weight > 0
@@ -74,13 +72,15 @@ class SciPy(Solver):
             programme.objective(subproblem.terms)
         except NoConicForm as error:
             return str(error)
-        if programme.matrices:
+        if not all(block.cone.is_second_order for block in programme.blocks if block.cone):
             return "a term needs a semidefinite programme"
+        if data.integer.any():
+            return "it takes no integers"
         return too_many if programme.width > most else None
 
     def minimise(self, subproblem: Subproblem) -> InnerResult:
         subproblem = subproblem._for_gradients()
-        x, units, data = subproblem.x, subproblem.units(), constraints_of(subproblem.domain)
+        x, units, data = subproblem.x, subproblem.units(), subproblem._model.constraints
         assert data is not None
         programme = Lifting(data, x, units, subproblem.scale)
         if not subproblem.domain.compact:
@@ -110,7 +110,7 @@ class SciPy(Solver):
 def has_constraints(subproblem: Subproblem) -> bool:
     """Whether there are constraints that no projection handles: the domain's, or a maximum's."""
     maxima = (sign > 0 and isinstance(term, Max) for sign, term in leaves(subproblem.terms))
-    return isinstance(subproblem.domain, Constrained) or any(maxima)
+    return subproblem._model.structure.constrained or any(maxima)
 
 
 def _last_lower(

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from numbers import Real
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._conic import Expression, Programme
 from ratioopt._core.arrays import Array, as_double
+from ratioopt._core.device import wrapped
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._rows import Rows, joint_adjoint
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain
+from ratioopt.terms._region import Region
+from ratioopt.terms._tree import Curvature, Node, derived
 
-Curvature = Literal["affine", "convex", "concave", "unknown"]
 # A gradient, or (D, Z, w) for D.T @ diag(w) @ Z, put off so that terms on one X share a pass.
 Pullback = Array | tuple[Rows, Array, Array | None]
 # tr(x'Mx) + <c, x>, up to a constant. Either part may be absent.
 Model = tuple[LazyMatrix | Array | None, Array | None]
-# Maps a term, and the sign with which it enters the whole, to its replacement.
-Rule = Callable[[float, "Term"], "Term"]
 
 
-class Term:
+class Term(Node):
     """A real function of x that adds to others and scales by numbers.
 
     A subclass gives `value_at` and `gradient_at`. For a convex function with kinks, subclass
@@ -42,12 +42,13 @@ class Term:
 
     __array_ufunc__ = None  # so that a NumPy scalar times a term is a term
 
+    _is_leaf = True
     differentiable = True
     curvature: Curvature = "unknown"
 
     def __call__(self, x: ArrayLike) -> float:
         """Return the value at `x`."""
-        return self.value_at(as_double(x))
+        return self.value_at(as_double(wrapped(x, "x")))
 
     def value_at(self, x: Array) -> float:
         """Return the value at the array `x`."""
@@ -86,27 +87,12 @@ class Term:
         """Return the term as a `Sum`, which lists its weighted parts."""
         return Sum([(1.0, self)])
 
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        """The same expression with `rule` applied to each of its innermost terms."""
-        return rule(sign, self)
-
     def _parts(self, x: Array) -> tuple[float, float]:
         """The value as (constant, varying), so that constants cancel exactly in a sum."""
         return 0.0, self.value_at(x)
 
     def _pullback(self, x: Array, weight: float) -> Pullback:
         return weight * self.gradient_at(x)
-
-    def _rows(self) -> list[Rows]:
-        return []
-
-    def _least(self) -> float:
-        """A number that its value is known never to fall below."""
-        return -math.inf
-
-    def _cost(self) -> float:
-        """How many entries of data an evaluation reads, as far as that is known."""
-        return sum(math.prod(rows.shape) for rows in self._rows())
 
     def _incomplete(self, method: str) -> ProblemError:
         return ProblemError(
@@ -146,7 +132,31 @@ class Term:
         return -self + other
 
 
-class Sum(Term):
+class Composite(Term):
+    """A function of other terms, from which follows all that is known of it."""
+
+    _operands: Sequence[Term]
+    _is_leaf = False
+
+    @derived
+    def curvature(self) -> Curvature:
+        """What the curvatures of its parts prove."""
+        return self._derived_curvature()
+
+    @cached_property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        """Whether no part has a kink."""
+        return all(arg.differentiable for arg in self._operands)
+
+    def smoothed(self, x: Array, smoothing: float) -> Term:
+        return self._with([arg.smoothed(x, smoothing) for arg in self._operands])
+
+    def mismatch(self, domain: Domain) -> str | None:
+        faults = ((arg, arg.mismatch(domain)) for arg in self._operands)
+        return next((f"for {arg}, " * arg._is_leaf + fault for arg, fault in faults if fault), None)
+
+
+class Sum(Composite):
     """``constant + sum(weight * term)``, which is what arithmetic on terms gives.
 
     Attributes
@@ -155,18 +165,23 @@ class Sum(Term):
     constant : float
     """
 
+    _own_curvature = "affine"
+
     def __init__(self, terms: Iterable[tuple[float, Term]], constant: float = 0.0) -> None:
         self.terms = tuple((weight, term) for weight, term in terms if weight)
         self.constant = constant
-        self.differentiable = all(term.differentiable for _, term in self.terms)
+        self._operands = [term for _, term in self.terms]
 
-    @property
-    def curvature(self) -> Curvature:  # type: ignore[override]
-        """What the weights' signs and the terms' curvatures prove."""
-        negated: dict[Curvature, Curvature] = {"convex": "concave", "concave": "convex"}
-        found = {t.curvature if w > 0 else negated.get(t.curvature, t.curvature) for w, t in self}
-        kinds: tuple[Curvature, ...] = ("affine", "convex", "concave")
-        return next((kind for kind in kinds if found <= {"affine", kind}), "unknown")
+    def _operand_signs(self) -> list[float]:
+        return [weight for weight, _ in self.terms]
+
+    def _with(self, args: Sequence[Term]) -> Sum:
+        return Sum(zip(self._operand_signs(), args, strict=True), self.constant)
+
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        ends = [sorted(weight * end for end in term._value_range(region)) for weight, term in self]
+        low, high = (self.constant + sum(each[side] for each in ends) for side in (0, 1))
+        return low, high
 
     def __iter__(self) -> Iterator[tuple[float, Term]]:
         return iter(self.terms)
@@ -184,30 +199,9 @@ class Sum(Term):
     def gradient_at(self, x: Array) -> Array:
         return gathered([term._pullback(x, weight) for weight, term in self.terms], x.shape)
 
-    value, gradient = value_at, gradient_at  # the names in 0.1.0
-
     def epigraph(self, programme: Programme, weight: float) -> Expression:
         parts = [programme.above(term, weight * w) for w, term in self.terms]
         return Expression.stack([Expression.constant(weight * self.constant), *parts]).sum()
-
-    def smoothed(self, x: Array, smoothing: float) -> Sum:
-        return Sum([(w, term.smoothed(x, smoothing)) for w, term in self.terms], self.constant)
-
-    def mismatch(self, domain: Domain) -> str | None:
-        faults = ((term, term.mismatch(domain)) for _, term in self.terms)
-        return next((f"for {term}, {fault}" for term, fault in faults if fault), None)
-
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Sum:
-        return Sum([(w, term._substituted(rule, sign * w)) for w, term in self], self.constant)
-
-    def _rows(self) -> list[Rows]:
-        return [rows for _, term in self.terms for rows in term._rows()]
-
-    def _least(self) -> float:
-        return self.constant + sum(w * t._least() if w > 0 else -math.inf for w, t in self)
-
-    def _cost(self) -> float:
-        return sum(term._cost() for _, term in self.terms)
 
     def __repr__(self) -> str:
         pieces = [f"{term}" if w == 1 else f"{w:g} * {term}" for w, term in self.terms]
@@ -223,15 +217,3 @@ def gathered(pieces: list[Pullback], shape: tuple[int, ...]) -> Array:
             total += piece
     deferred = [piece for piece in pieces if isinstance(piece, tuple)]
     return total + joint_adjoint(deferred) if deferred else total
-
-
-def leaves(term: Term) -> list[tuple[float, Term]]:
-    """The innermost terms of an expression, each with the sign with which it enters."""
-    found: list[tuple[float, Term]] = []
-
-    def note(sign: float, leaf: Term) -> Term:
-        found.append((sign, leaf))
-        return leaf
-
-    term._substituted(note)
-    return found

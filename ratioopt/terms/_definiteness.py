@@ -1,16 +1,38 @@
-"""The convex part of a quadratic form, judged in the units that give it a unit diagonal."""
+"""Evidence of convexity. A quadratic form is judged in the units that give it a unit diagonal."""
 
+import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from ratioopt._core.arrays import Array
-from ratioopt._core.tolerances import DENSE_LIMIT
+from ratioopt._core.arrays import EPS, Array
+from ratioopt._core.tolerances import DENSE_LIMIT, PROBE_SEED
 from ratioopt._numerics.linalg import eigh
 from ratioopt._numerics.rank import eigenvalue_noise, exceeds, unit_diagonal
 
 Matrix: TypeAlias = Array | sparse.csr_array
+
+_DISTANCES = 10 ** np.arange(-12, 12, 0.25)  # along a line, since a bend may lie at any scale
+_MOST_ENTRIES = 2**16  # of an argument with which so many values are cheap
+_BENT = 1e-9  # a chord that lies below the function by this share is no rounding
+
+
+def bends_down(value: Callable[[Array], float], shape: tuple[int, ...]) -> bool:
+    """Whether a function is seen not to be convex, on a line through 0, or is too large to test."""
+    if math.prod(shape) > _MOST_ENTRIES:
+        return True
+    t, rng = np.r_[-_DISTANCES[::-1], _DISTANCES], np.random.default_rng(PROBE_SEED)
+    shares = np.diff(t)[:-1] / (t[2:] - t[:-2])
+    for direction in (np.ones(shape), rng.standard_normal(shape)):
+        with np.errstate(all="ignore"):
+            y = np.array([value(length * direction) for length in t])
+            below = y[1:-1] - (1 - shares) * y[:-2] - shares * y[2:]
+            # Near 0 a value may be what rounding leaves of terms of the size of that at 1.
+            if (below > _BENT * np.abs(y[1:-1]) + 100 * EPS * abs(value(direction))).any():
+                return True
+    return False
 
 
 def is_semidefinite(A: Matrix, precision: float) -> bool:

@@ -1,6 +1,5 @@
 """Penalties that never fall as an entry rises, and so are convex over convex entries too."""
 
-import copy
 import math
 from abc import ABC
 from numbers import Real
@@ -8,54 +7,39 @@ from numbers import Real
 import numpy as np
 
 from ratioopt._conic import Expression, Programme
-from ratioopt._core.arrays import Array, norm
+from ratioopt._core.arrays import TINY, Array, norm
 from ratioopt._core.errors import InputError
-from ratioopt._rows import Rows
 from ratioopt.operators._proximal import tail_weights
 from ratioopt.registry import proximal
-from ratioopt.terms._algebra import Rule, Term
+from ratioopt.terms._algebra import Term
 from ratioopt.terms._maps import Map
 from ratioopt.terms._penalties import Penalty
-from ratioopt.terms._stack import Stack
+from ratioopt.terms._region import Region
 
 
 class _Increasing(Penalty, ABC):
-    def __init__(self, of: Map | None = None) -> None:
-        super().__init__(of)
-        self._take(self.of)
+    def _operand_signs(self) -> tuple[float]:
+        return (1.0,)
 
-    def _take(self, of: Map) -> None:
-        self.of = of
-        if isinstance(of, Stack):
-            convex = all(entry.curvature in ("affine", "convex") for entry in of.entries)
-            self.curvature = "convex" if convex else "unknown"
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        if region is None or not self._has_conic():
+            return super()._value_range()
+        ends = [
+            np.zeros(np.size(self.of(region.centre))) + end for end in self.of._value_range(region)
+        ]
+        low, high = (self.value(end.clip(-1 / TINY, 1 / TINY)) for end in ends)
+        return low, high
 
     def _argument(self, programme: Programme) -> Expression:
         return self.of._above(programme)
 
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        return rule(sign, self._with_entries(rule, sign))
-
     def smoothed(self, x: Array, smoothing: float) -> Term:
-        inside = self._with_entries(
-            lambda _, t: t if t.differentiable else t.smoothed(x, smoothing)
-        )
-        return Penalty.smoothed(inside, x, smoothing)
-
-    def _with_entries(self, rule: Rule, sign: float = 1.0) -> Penalty:
-        if not isinstance(self.of, Stack) or (of := self.of._substituted(rule, sign)) is self.of:
-            return self
-        changed = copy.copy(self)
-        changed._take(of)
-        return changed
+        of = self.of._substituted(lambda _, t: t if t.differentiable else t.smoothed(x, smoothing))
+        return Penalty.smoothed(self if of is self.of else self._with([of]), x, smoothing)
 
     def _unit(self, x: Array) -> float:
         """The value can be 0 or negative, so only the entries show a size."""
         return norm(self.of(x)) or 1.0
-
-    def _rows(self) -> list[Rows]:
-        entries = self.of.entries if isinstance(self.of, Stack) else ()
-        return super()._rows() + [rows for entry in entries for rows in entry._rows()]
 
 
 class Hinge(_Increasing):

@@ -1,7 +1,8 @@
 """Maps: what a penalty is applied to."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +11,22 @@ from scipy import sparse
 from ratioopt._conic import Expression, NoConicForm, Programme
 from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import EPS, Array, as_columns, scale_rows, squared_row_norms
+from ratioopt._core.device import wrapped
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import as_complex, holds_complex
+from ratioopt._core.inputs import as_complex, holds_complex, is_copied, owned
 from ratioopt._rows import Rows, as_rows
 from ratioopt._rows.points import SparsePoints
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain
 from ratioopt.terms._algebra import Model, Pullback
+from ratioopt.terms._region import Region
+from ratioopt.terms._tree import Curvature, Node
 
 # A squared residual below this share of its row is rounding, whose root would be noise of 1e-8.
 _CANCELLED = 16 * EPS
 
 
-class Map(ABC):
+class Map(Node, ABC):
     """A function z(x) for a penalty to act on. A subclass gives `__call__` and `pullback`.
 
     Attributes
@@ -33,6 +37,7 @@ class Map(ABC):
 
     affine = False
     rows: Rows | None = None
+    _row_labels: list[str] | None = None
 
     @abstractmethod
     def __call__(self, x: Array) -> Array:
@@ -54,6 +59,21 @@ class Map(ABC):
             return programme.image(self)
         x = programme.point
         return Expression.of(self.jacobian(x), np.ravel(self(np.zeros(x.shape))))
+
+    def _over(self, region: Region) -> Expression | None:
+        """The entries of z, if they are affine and at hand."""
+        local = self.affine and all(rows.points.local for rows in self._rows())
+        return self._expression(Programme(region.centre)) if local else None
+
+    def _value_range(self, region: Region | None = None) -> tuple[Any, Any]:
+        z = self._over(region) if region else None
+        return super()._value_range() if region is None or z is None else region.ends(z)
+
+    def _derived_curvature(self) -> Curvature:
+        return "affine" if self.affine else "unknown"
+
+    def _own_rows(self) -> list[Rows]:
+        return [self.rows] if self.rows else []
 
     def _above(self, programme: Programme) -> Expression:
         """Expressions that are at least the entries of z, which suits an increasing penalty."""
@@ -114,7 +134,39 @@ class Identity(Map):
         return LazyMatrix(len(x), diagonal=weights), None
 
 
-class Linear(Map):
+class _OfMatrix(Map, ABC):
+    """A map whose data are a matrix with a column for each row of x."""
+
+    rows: Rows
+    _given: Any = None  # the matrix, if `rows` would make it dense or cannot hold it
+    _source: Any = None  # the matrix, if `rows` may share the user's memory
+
+    def __init__(self, B: Any) -> None:
+        self._take(B, "B")
+
+    def _take(self, A: Any, name: str) -> None:
+        # Complex x is solved in real terms made from the matrix, so then `rows` only checks it.
+        self._labels, self._row_labels = labels_of(A, 1), labels_of(A, 0)
+        is_complex = isinstance(self, Linear) and holds_complex(A)
+        A = np.array(wrapped(A, "A"), dtype=complex) if is_complex and not sparse.issparse(A) else A
+        self.rows = as_rows(abs(A) if is_complex else A, name)
+        self._given = A if is_complex else owned(A) if sparse.issparse(A) else None
+        shared = self.rows is not A and self.rows.points.local and not is_complex
+        self._source = A if shared and not is_copied(A) else None
+
+    def _matrix(self) -> Any:
+        return _whole(self.rows) if self._given is None else self._given
+
+    def _snapshot(self, order: list[int] | None) -> Self:
+        if not order and self._source is None:
+            return self
+        other = copy.copy(self)
+        other._take(self._matrix()[:, order] if order else self._source, "A")
+        other._labels, other._row_labels = [], self._row_labels
+        return other
+
+
+class Linear(_OfMatrix):
     r"""$x \mapsto A x + \text{offset}$.
 
     Parameters
@@ -125,17 +177,11 @@ class Linear(Map):
     """
 
     affine = True
-    rows: Rows
-    _given: Any = None
 
     def __init__(self, A: Any, *, offset: ArrayLike | None = None) -> None:
-        # Complex x is solved in real terms made from the matrix, so then `rows` only checks it.
-        self._labels, rows = labels_of(A, 1), Labels()
+        rows = Labels()
         A, offset = rows.align(A, "A", 0), rows.align(offset, "offset", 0)
-        is_complex = holds_complex(A)
-        A = np.asarray(A, dtype=complex) if is_complex and not sparse.issparse(A) else A
-        self.rows = as_rows(abs(A) if is_complex else A, "A")
-        self._given = A if is_complex or sparse.issparse(A) else None
+        self._take(A, "A")
         self.offset = None if offset is None else as_complex(offset, "offset")
         if self.offset is not None and not self.offset.ndim:
             self.offset = np.full(self.rows.shape[0], self.offset)
@@ -147,9 +193,6 @@ class Linear(Map):
 
     def _is_complex(self, x: Array) -> bool:
         return x.dtype.kind == "c" or (self._given is not None and self._given.dtype.kind == "c")
-
-    def _matrix(self) -> Any:
-        return _whole(self.rows) if self._given is None else self._given
 
     def __call__(self, x: Array) -> Array:
         z = self._matrix() @ x if self._is_complex(x) else self.rows.project(x)
@@ -198,14 +241,10 @@ class Linear(Map):
         return matrix, self.rows.adjoint(scale_rows(2 * weights, self.offset)).reshape(x.shape)
 
 
-class Constant(Map):
+class Constant(_OfMatrix):
     r"""$x \mapsto B$, with `B` of shape (m, p)."""
 
     affine = True
-    rows: Rows
-
-    def __init__(self, B: Any) -> None:
-        self.rows = as_rows(B, "B")
 
     def __call__(self, x: Array) -> Array:
         return _whole(self.rows)
@@ -226,17 +265,12 @@ class Constant(Map):
         return None, None
 
 
-class Residual(Map):
+class Residual(_OfMatrix):
     r"""$W \mapsto B - B W W^\top$, with `B` of shape (m, p), on `Stiefel` or `Sphere`.
 
     Its row norms come from $\lVert b \rVert^2 - \lVert W^\top b \rVert^2$, so the (m, p) residual
     is not formed. That holds only where $W^\top W = I$.
     """
-
-    rows: Rows
-
-    def __init__(self, B: Any) -> None:
-        self.rows = as_rows(B, "B")
 
     def __call__(self, x: Array) -> Array:
         return _whole(self.rows) - as_columns(self.rows.project(x)) @ as_columns(x).T

@@ -1,9 +1,10 @@
 """Terms of x as terms of the packed v, with as much of their structure as that leaves."""
 
-import copy
+from typing import Any
 
 import numpy as np
 
+from ratioopt._conic import Expression, Programme
 from ratioopt._core.arrays import Array, as_stacked, from_stacked
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.inputs import holds_complex, is_operator
@@ -11,17 +12,28 @@ from ratioopt._numerics.linalg import real_form
 from ratioopt.domains import Euclidean
 from ratioopt.domains._orthonormal import Whitened
 from ratioopt.domains._packing import Packing, Stacked
-from ratioopt.terms._algebra import Term, leaves
+from ratioopt.terms._algebra import Term
+from ratioopt.terms._increasing import CVaR, Hinge, Max
 from ratioopt.terms._maps import Constant, Identity, Linear, Map, Residual
-from ratioopt.terms._penalties import L1, L2, L21, Huber, Nuclear, Penalty, SquaredL2
+from ratioopt.terms._penalties import L1, L2, L21, Penalty, SquaredL2
 from ratioopt.terms._polynomials import Dot, Quadratic
+from ratioopt.terms._region import Region
 from ratioopt.terms._stack import Stack
+from ratioopt.terms._tree import Node, leaves
 
-_OF_MAGNITUDES = L1, L2, L21, Huber, Nuclear, SquaredL2
 
-
-def packed_term(term: Term, packing: Packing, name: str) -> Term:
+def packed(node: Node, packing: Packing, name: str) -> Any:
     """The same function of v, or a refusal that calls it by `name`."""
+    if isinstance(node, Term | Stack):
+        return _packed_terms(node, packing, name)
+    assert isinstance(node, Map)
+    template = packing.template
+    if isinstance(template, tuple) or np.iscomplexobj(template) or _has_complex_data(L1(node)):
+        raise ProblemError(f"{name} can be {node} for one real array only. Write a method.")
+    return node if packing.is_identity else _Chain(node, _Unpacking(packing))
+
+
+def _packed_terms(term: Term | Stack, packing: Packing, name: str) -> Term | Stack:
     template, parts = packing.template, [leaf for _, leaf in leaves(term) if _reads_x(leaf)]
     if parts and (fault := _obstacle(parts, packing)):
         raise ProblemError(f"{name} cannot be declared in these terms here: {fault}.")
@@ -40,16 +52,6 @@ def packed_term(term: Term, packing: Packing, name: str) -> Term:
 def _reads_x(term: Term) -> bool:
     """A penalty of a `Stack` sees only its entries' values."""
     return not isinstance(getattr(term, "of", None), Stack)
-
-
-def packed_map(of: Map, packing: Packing, name: str) -> Map:
-    """The same vector of real values, for several ratios."""
-    if isinstance(of, Stack):
-        return Stack(packed_term(entry, packing, name) for entry in of.entries)
-    template = packing.template
-    if isinstance(template, tuple) or np.iscomplexobj(template) or _has_complex_data(L1(of)):
-        raise ProblemError(f"{name} can be {of} for one real array only. Write a method.")
-    return of if packing.is_identity else _Chain(of, _Unpacking(packing))
 
 
 def _obstacle(parts: list[Term], packing: Packing) -> str | None:
@@ -81,8 +83,7 @@ def _takes_complex(term: Term) -> bool:
         return False
     if isinstance(term, Quadratic):
         return not is_operator(term.A)
-    ours = type(term).__module__.startswith("ratioopt.")
-    return not ours or isinstance(term, (Dot, *_OF_MAGNITUDES))
+    return type(term) not in (Hinge, Max, CVaR)
 
 
 def _over_reals(term: Term) -> Term:
@@ -111,20 +112,33 @@ def _substituted(term: Term, unpacking: "_Unpacking") -> Term:
         return Quadratic(((M := T.T @ (term.A @ T)) + M.T) / 2)
     if not isinstance(term, Penalty):
         return _Composed(term, unpacking)
-    term, of = copy.copy(term), term.of
+    of = term.of
     if T is not None and type(of) is Identity:
-        term.of = Linear(T)
-    elif T is not None and type(of) is Linear:
-        term.of = Linear(of._matrix() @ T, offset=of.offset)
-    elif not isinstance(of, Constant):
-        term.of, term.curvature = _Chain(of, unpacking), "unknown"
-    return term
+        return term._with([Linear(T)])
+    if T is not None and type(of) is Linear:
+        return term._with([Linear(of._matrix() @ T, offset=of.offset)])
+    return term if isinstance(of, Constant) else term._with([_Chain(of, unpacking)])
 
 
 class _OnComplex(Penalty):
     def __init__(self, penalty: Penalty, of: Map) -> None:
         self.penalty, self.differentiable = penalty, penalty.differentiable
         super().__init__(of)
+        self._own_curvature = penalty._own_curvature
+
+    def _has_conic(self) -> bool:
+        return type(self.penalty) in (L1, L21)
+
+    def conic(self, programme: Programme, z: Expression) -> Expression:
+        """A sum of magnitudes is one of the norms of real and imaginary parts together."""
+        index: Array = np.arange(len(z)).reshape(2, len(self.of(programme.point)) // 2, -1)
+        index = index.reshape(2, -1).T if type(self.penalty) is L1 else index.swapaxes(0, 1)
+        norms = programme.norms(z.placed(np.argsort(index.ravel()), len(z)), len(index))
+        weights = getattr(self.penalty, "weights", None)
+        return (norms if weights is None else weights * norms).sum()
+
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        return self.penalty._value_range()
 
     def value(self, z: Array) -> float:
         return self.penalty.value(from_stacked(z))
@@ -162,16 +176,16 @@ class _Unpacking(Map):
 
 class _Chain(Map):
     def __init__(self, outer: Map, inner: Map) -> None:
-        self._outer, self._inner = outer, inner
+        self._map, self._inner = outer, inner
 
     def __call__(self, x: Array) -> Array:
-        return self._outer(self._inner(x))
+        return self._map(self._inner(x))
 
     def pullback(self, x: Array, Z: Array) -> Array:
-        return self._inner.pullback(x, self._outer.pullback(self._inner(x), Z))
+        return self._inner.pullback(x, self._map.pullback(self._inner(x), Z))
 
     def __repr__(self) -> str:
-        return repr(self._outer)
+        return repr(self._map)
 
 
 class _Composed(Term):

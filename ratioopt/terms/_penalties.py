@@ -1,21 +1,27 @@
 """Penalties: convex functions of a map's output."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._conic import Expression, NoConicForm, Programme
+from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import TINY, Array, inner, norm, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_positive, as_weights
 from ratioopt._numerics.linalg import svd
-from ratioopt._rows import Rows
 from ratioopt.domains import Domain
 from ratioopt.registry import proximal
 from ratioopt.terms._algebra import Model, Pullback, Term, gathered
+from ratioopt.terms._definiteness import bends_down
 from ratioopt.terms._maps import Constant, Identity, Map, Residual
+from ratioopt.terms._region import Region
+from ratioopt.terms._tree import Curvature, derived
 
 # Smoothing this slight, relative to a term's unit, serves as none: it only picks a subgradient.
 _SLIGHT = 1e-9
@@ -40,10 +46,18 @@ class Penalty(Term, ABC):
         A name in `registry.proximal`, or a method ``prox(self, v, step)``.
     differentiable : bool
         Set it if the penalty has no kink, to gain `ProjectedGradient`.
+    curvature : {"convex", "unknown"}
+        Set it to "unknown" if the penalty is not convex in z. It then gets no certificate.
     """
 
     prox: Any = None  # a name until __init__, and a method or a function from then on
     differentiable = False
+    _own_curvature: Curvature = "convex"
+
+    def __init_subclass__(cls) -> None:
+        # A declared curvature is that in z, which the map may spoil.
+        if isinstance(declared := vars(cls).get("curvature"), str):
+            cls._own_curvature, cls.curvature = declared, vars(Penalty)["curvature"]  # type: ignore[assignment,method-assign]
 
     def __init__(self, of: Map | None = None) -> None:
         if of is not None and not isinstance(of, Map):
@@ -56,16 +70,43 @@ class Penalty(Term, ABC):
         self.of = of or Identity()
         if isinstance(self.prox, str):
             self.prox = proximal[self.prox]
-        if "curvature" not in vars(self) and self.curvature == "unknown" and self.of.affine:
-            self.curvature = "affine" if isinstance(self.of, Constant) else "convex"
+
+    @derived
+    def curvature(self) -> Curvature:
+        """What follows in x from the penalty's own curvature, and its map's."""
+        return "affine" if isinstance(self.of, Constant) else self._derived_curvature()
+
+    @property
+    def _operands(self) -> tuple[Map]:  # type: ignore[override]
+        return (self.of,)
+
+    def _with(self, args: Sequence[Map]) -> Self:
+        (other := copy.copy(self)).of = args[0]
+        return other
+
+    def _tested(self, domain: Domain) -> Self:
+        """Without a conic form, only its author's word says that it is convex, so test that."""
+        if self._has_conic() or self._own_curvature != "convex" or not domain.convex:
+            return self
+        if bends_down(self.value, self.of.output_shape(domain)):
+            (self := copy.copy(self))._own_curvature = "unknown"
+        return self
 
     @abstractmethod
     def value(self, z: Array) -> float:
         """Return the penalty of the map's output `z`."""
 
-    def _least(self) -> float:
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
         # Not inherited, since a subclass may have another value.
-        return 0.0 if vars(type(self)).get("_nonnegative") else super()._least()
+        if not vars(type(self)).get("_nonnegative"):
+            return super()._value_range()
+        z = self.of._over(region) if region else None
+        return 0.0, math.inf if region is None or z is None else self._largest(z, region)
+
+    def _largest(self, z: Expression, region: Region) -> float:
+        """For a penalty that rises with the size of every entry of z."""
+        sizes = np.abs(region.ends(z)).max(axis=0).reshape(self.of(region.centre).shape)
+        return self.value(sizes) if np.isfinite(sizes).all() else math.inf
 
     def conic(self, programme: Programme, z: Expression) -> Expression | None:
         """Return an expression that `programme` holds at or above the penalty of `z`, or None.
@@ -131,9 +172,6 @@ class Penalty(Term, ABC):
         z = self.of(x)
         size, value = inner(z, z), abs(float(self.value(z)))
         return size / value if size and value else 1.0
-
-    def _rows(self) -> list[Rows]:
-        return [self.of.rows] if self.of.rows else []
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if isinstance(self.of, Identity) else self.of})"
@@ -231,9 +269,19 @@ class L21(RowPenalty):
     def __init__(self, of: Map | None = None, *, weights: ArrayLike | None = None) -> None:
         super().__init__(of)
         if weights is not None:
-            rows = self.of.rows
-            weights = as_weights(weights, "weights", rows.shape[0] if rows else np.size(weights))
+            rows, labels = self.of.rows, Labels(self.of._row_labels, "the rows of the map")
+            self._labels = labels_of(weights, 0) if type(self.of) is Identity else []
+            weights = labels.align(weights, "weights", 0)
+            weights = as_weights(
+                weights, "weights", rows.shape[0] if rows else np.prod(np.shape(weights))
+            )
         self.weights = weights
+
+    def _snapshot(self, order: list[int] | None) -> Self:
+        if order and self.weights is not None:
+            weights, self = self.weights[order], copy.copy(self)
+            self.weights, self._labels = weights, []
+        return self
 
     def _total(self, terms: Array) -> float:
         return float(terms.sum() if self.weights is None else terms @ self.weights)
@@ -275,6 +323,9 @@ class L2(RowPenalty):
     def conic(self, programme: Programme, z: Expression) -> Expression:
         return programme.norms(z)
 
+    def _largest(self, z: Expression, region: Region) -> float:
+        return region.longest(z)
+
     def _floored(self, norms: Array, floor: float) -> Array:
         """Its one kink is where all the rows vanish together."""
         return norms if norm(norms) >= floor else np.full(len(norms), floor / np.sqrt(len(norms)))
@@ -295,6 +346,9 @@ class SquaredL2(RowPenalty):
 
     def conic(self, programme: Programme, z: Expression) -> Expression:
         return programme.squares(z)
+
+    def _largest(self, z: Expression, region: Region) -> float:
+        return region.longest(z) * region.longest(z)
 
     def _drop(self, whole: Array, left: Array, captured: Array) -> float:
         return float(captured.sum())
@@ -358,6 +412,9 @@ class Nuclear(Penalty):
 
     def value(self, z: Array) -> float:
         return float(svd(z)[1].sum())
+
+    def _largest(self, z: Expression, region: Region) -> float:
+        return math.sqrt(min(self.of(region.centre).shape)) * region.longest(z)
 
     def conic(self, programme: Programme, z: Expression) -> Expression:
         """Half the trace of a semidefinite matrix [[U, z], [z', V]]."""

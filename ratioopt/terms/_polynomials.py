@@ -1,8 +1,11 @@
 """Linear and quadratic terms."""
 
+import copy
+import math
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._conic import Expression, Programme
@@ -12,9 +15,11 @@ from ratioopt._core.inputs import as_complex, as_hermitian, is_operator
 from ratioopt._core.precision import precision_of
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain
-from ratioopt.terms._algebra import Curvature, Model, Term
+from ratioopt.terms._algebra import Model, Term
 from ratioopt.terms._definiteness import convex_root, is_semidefinite
 from ratioopt.terms._maps import for_each_column
+from ratioopt.terms._region import Region
+from ratioopt.terms._tree import Curvature, derived
 
 
 class Dot(Term):
@@ -41,6 +46,17 @@ class Dot(Term):
     def mismatch(self, domain: Domain) -> str | None:
         return None if self.c.shape == domain.shape else "c needs the shape of x"
 
+    def _snapshot(self, order: list[int] | None) -> Self:
+        other = copy.copy(self)
+        other.c, other._labels = self.c[order or ...].copy(), []
+        return other
+
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        if region is None:
+            return super()._value_range()
+        (low,), (high,) = region.ends(Expression.of(self.c.reshape(1, -1)))
+        return low, high
+
     def majoriser_at(self, x: Array, weight: float, smoothing: float) -> Model:
         return None, weight * self.c
 
@@ -61,9 +77,19 @@ class Quadratic(Term):
         A = Labels().align(A, "A", 0, 1)
         self.A, self._labels = A if is_operator(A) else as_hermitian(A, "A"), labels_of(A, 0)
 
-    @cached_property
-    def curvature(self) -> Curvature:  # type: ignore[override]
+    @derived
+    def curvature(self) -> Curvature:
         """What the definiteness of A proves, at the precision that it came in."""
+        return self._definiteness
+
+    def _snapshot(self, order: list[int] | None) -> Self:
+        other = copy.copy(self)
+        other.A, other._labels = self.A[order][:, order] if order else self.A, []
+        vars(other).pop("_definiteness", None)
+        return other
+
+    @cached_property
+    def _definiteness(self) -> Curvature:
         if is_operator(self.A) or self.A.dtype.kind == "c":  # its real form is what is solved
             return "unknown"
         precision = precision_of(self.A)
@@ -98,10 +124,17 @@ class Quadratic(Term):
         p = domain.shape[0]
         return None if self.A.shape[1] == p else f"its matrix needs {p} columns"
 
-    def _least(self) -> float:
-        return 0.0 if self.curvature == "convex" else super()._least()
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        if (sign := {"convex": 1, "concave": -1}.get(self.curvature)) is None:
+            return super()._value_range()
+        size, root = math.inf, region and convex_root(sign * self.A, precision_of(self.A))
+        if region is not None and root is not None:
+            sizes = np.maximum(-region.lower, region.upper)
+            longest = region.longest(Expression.of(for_each_column(root, sizes)))
+            size = float(np.fmin(longest * longest, inner(sizes, abs(self.A) @ sizes)))
+        return (0.0, size) if sign > 0 else (-size, 0.0)
 
-    def _cost(self) -> float:
+    def _own_cost(self) -> float:
         return getattr(self.A, "size", self.A.shape[0] ** 2)
 
     def majoriser_at(self, x: Array, weight: float, smoothing: float) -> Model:

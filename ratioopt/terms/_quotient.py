@@ -1,13 +1,13 @@
 """A ratio of two sums of terms, as one term."""
 
 import math
+from collections.abc import Sequence
 
 from ratioopt._core.arrays import Array
-from ratioopt._rows import Rows
-from ratioopt.terms._algebra import Rule, Sum, Term
+from ratioopt.terms._algebra import Composite, Sum, Term
 
 
-class Quotient(Term):
+class Quotient(Composite):
     """``numerator / denominator``, and infinite where the denominator is not positive.
 
     `level` is its value near the points of interest, whose sign says how the denominator enters.
@@ -16,7 +16,7 @@ class Quotient(Term):
 
     def __init__(self, numerator: Sum, denominator: Sum, level: float) -> None:
         self.numerator, self.denominator, self.level = numerator, denominator, level
-        self.differentiable = numerator.differentiable and denominator.differentiable
+        self._operands = numerator, denominator
         self._last: tuple[Array, float, float] | None = None
         self.known: tuple[Array, Array] | None = None
 
@@ -37,21 +37,11 @@ class Quotient(Term):
         linearised = Sum([*self.numerator, *((-level * w, term) for w, term in self.denominator)])
         return linearised.gradient_at(x) / below
 
-    def smoothed(self, x: Array, smoothing: float) -> Term:
-        return self._substituted(lambda _, term: term.smoothed(x, smoothing))
+    def _operand_signs(self) -> tuple[float, float]:
+        return 1.0, -self.level
 
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        return Quotient(
-            self.numerator._substituted(rule, sign),
-            self.denominator._substituted(rule, -sign * self.level),
-            self.level,
-        )
-
-    def _rows(self) -> list[Rows]:
-        return self.numerator._rows() + self.denominator._rows()
-
-    def _cost(self) -> float:
-        return self.numerator._cost() + self.denominator._cost()
+    def _with(self, args: Sequence[Term]) -> "Quotient":
+        return Quotient(args[0].expanded(), args[1].expanded(), self.level)
 
     def __repr__(self) -> str:
         return f"({self.numerator}) / ({self.denominator})"

@@ -1,13 +1,14 @@
 """Several ratios as one map, and a function of them as one term."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ratioopt._core.arrays import Array, inner
 from ratioopt._core.errors import ProblemError
-from ratioopt._rows import Rows
-from ratioopt.terms._algebra import Rule, Sum, Term
+from ratioopt.terms._algebra import Composite, Sum, Term
 from ratioopt.terms._function import Function
 from ratioopt.terms._maps import Linear, Map
 from ratioopt.terms._polynomials import Dot
@@ -78,7 +79,7 @@ class Ratios(Map):
         return f"{self.above} / {self.below}"
 
 
-class Combined(Term):
+class Combined(Composite):
     """``sign * combine(ratios(x))``.
 
     `slopes` and `levels` are its derivatives by the ratios, and the ratios, near the points of
@@ -90,9 +91,25 @@ class Combined(Term):
     ) -> None:
         self.ratios, self.combine, self.sign = ratios, combine, sign
         self.slopes, self.levels = slopes, levels
-        stacks = [side for side in (ratios.above, ratios.below) if isinstance(side, Stack)]
-        self._entries = Sum((1.0, entry) for stack in stacks for entry in stack.entries)
-        self.differentiable = self._entries.differentiable
+        self._sides = [(ratios.above, slopes), (ratios.below, -slopes * levels)]
+
+    @cached_property
+    def _operands(self) -> list[Term]:  # type: ignore[override]
+        """The entries that are in terms, and each side that is a black box."""
+        return [term for _, term in self._signed]
+
+    @cached_property
+    def _signed(self) -> list[tuple[float, Term]]:
+        found: list[tuple[float, Term]] = []
+        for side, signs in self._sides:
+            if isinstance(side, Stack):
+                found += zip(signs, entries_of(side, len(signs)), strict=True)
+            elif not isinstance(side, Linear):
+                found.append((1.0, Weighted(side, np.abs(signs) + np.abs(signs).mean())))
+        return found
+
+    def _operand_signs(self) -> list[float]:
+        return [sign for sign, _ in self._signed]
 
     def value_at(self, x: Array) -> float:
         ratios = self.ratios(x)
@@ -101,32 +118,11 @@ class Combined(Term):
     def gradient_at(self, x: Array) -> Array:
         return self.ratios.pullback(x, self.sign * self.combine.gradient_at(self.ratios(x)))
 
-    def smoothed(self, x: Array, smoothing: float) -> Term:
-        return self._with(lambda _, term: term.smoothed(x, smoothing), 1.0)
-
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        changed = self._with(rule, sign)
-        return rule(sign, changed) if changed.differentiable else changed
-
-    def _with(self, rule: Rule, sign: float) -> "Combined":
-        def substituted(side: Map, signs: Array) -> Map:
-            if isinstance(side, Linear):
-                return side
-            if not isinstance(side, Stack):  # a black box is shown to the rule, but stays as it is
-                rule(sign, Weighted(side, np.abs(signs) + np.abs(signs).mean()))
-                return side
-            entries = entries_of(side, len(signs))
-            return Stack(e._substituted(rule, s) for e, s in zip(entries, signs, strict=True))
-
-        above = substituted(self.ratios.above, sign * self.slopes)
-        below = substituted(self.ratios.below, -sign * self.slopes * self.levels)
+    def _with(self, args: Sequence[Term]) -> "Combined":
+        count, (above, _), (below, _) = len(self.slopes), *self._sides
+        above = Stack(args[:count]) if isinstance(above, Stack) else above
+        below = Stack(args[-count:]) if isinstance(below, Stack) else below
         return Combined(Ratios(above, below), self.combine, self.sign, self.slopes, self.levels)
-
-    def _rows(self) -> list[Rows]:
-        return self._entries._rows()
-
-    def _cost(self) -> float:
-        return self._entries._cost()
 
     def __repr__(self) -> str:
         return f"{self.combine}({self.ratios})"

@@ -1,7 +1,7 @@
 """Terms as the entries of a map, and the square root of a term."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Real
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from ratioopt._conic import Expression, Programme
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._core.errors import InputError
-from ratioopt._rows import Rows
 from ratioopt.domains import Domain
-from ratioopt.terms._algebra import Curvature, Rule, Sum, Term
+from ratioopt.terms._algebra import Composite, Sum, Term
 from ratioopt.terms._maps import Map
+from ratioopt.terms._region import Region
+from ratioopt.terms._tree import Curvature, Node, derived
 
 
 class Stack(Map):
@@ -25,6 +26,8 @@ class Stack(Map):
     entries : list of terms or numbers
     """
 
+    _own_curvature = "affine"
+
     def __init__(self, entries: Iterable[Term | float]) -> None:
         given = list(entries) if isinstance(entries, Iterable) else []
         if (
@@ -33,8 +36,12 @@ class Stack(Map):
             or not all(isinstance(e, Term | Real) for e in given)
         ):
             raise InputError(f"Stack takes a list of terms or numbers, not {entries!r}.")
-        self.entries = tuple((Sum([]) + entry).expanded() for entry in given)
-        self.affine = all(entry.curvature == "affine" for entry in self.entries)
+        self._operands = self.entries = tuple((Sum([]) + entry).expanded() for entry in given)
+
+    @derived
+    def affine(self) -> bool:
+        """Whether every entry is."""
+        return self._derived_curvature() == "affine"
 
     def __call__(self, x: Array) -> Array:
         return np.array([entry.value_at(x) for entry in self.entries])
@@ -51,11 +58,18 @@ class Stack(Map):
     def mismatch(self, domain: Domain) -> str | None:
         return next(filter(None, (entry.mismatch(domain) for entry in self.entries)), None)
 
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> "Stack":
-        """The entries with `rule` applied to their terms, or this very map if that changes none."""
-        entries = [entry._substituted(rule, sign) for entry in self.entries]
-        same = all(new.terms == old.terms for new, old in zip(entries, self.entries, strict=True))
-        return self if same else Stack(entries)
+    def _derived_curvature(self) -> Curvature:
+        return Node._derived_curvature(self)
+
+    def _operand_signs(self) -> list[float]:
+        return [1.0] * len(self.entries)
+
+    def _with(self, args: Sequence[Term]) -> "Stack":
+        return Stack(args)
+
+    def _value_range(self, region: Region | None = None) -> tuple[Array, Array]:
+        low, high = np.transpose([entry._value_range(region) for entry in self.entries])
+        return low, high
 
     def _above(self, programme: Programme) -> Expression:
         return Expression.stack([entry.epigraph(programme, 1.0) for entry in self.entries])
@@ -65,15 +79,24 @@ class Stack(Map):
         return f"Stack([{', '.join(shown)}])"
 
 
-class Sqrt(Term):
-    """The square root of a nonnegative term, which is concave if the term is."""
+class _OfOneTerm(Composite):
+    _sign: float
 
     def __init__(self, inside: Term) -> None:
-        self.inside, self.differentiable = inside.expanded(), inside.differentiable
+        self.inside = inside.expanded()
+        self._operands = (self.inside,)
 
-    @property
-    def curvature(self) -> Curvature:  # type: ignore[override]
-        return "concave" if self.inside.curvature in ("affine", "concave") else "unknown"
+    def _operand_signs(self) -> tuple[float]:
+        return (self._sign,)
+
+    def _with(self, args: Sequence[Term]) -> "_OfOneTerm":
+        return type(self)(*args)
+
+
+class Sqrt(_OfOneTerm):
+    """The square root of a nonnegative term, which is concave if the term is."""
+
+    _own_curvature, _sign = "concave", 1.0
 
     def value_at(self, x: Array) -> float:
         return math.sqrt(max(self.inside.value_at(x), 0.0))
@@ -92,34 +115,18 @@ class Sqrt(Term):
         programme.require_norms(Expression.stack([2.0 * root, share - size]), share + size)
         return weight * root
 
-    def smoothed(self, x: Array, smoothing: float) -> Term:
-        return Sqrt(self.inside.smoothed(x, smoothing))
-
-    def mismatch(self, domain: Domain) -> str | None:
-        return self.inside.mismatch(domain)
-
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        return Sqrt(self.inside._substituted(rule, sign))
-
-    def _rows(self) -> list[Rows]:
-        return self.inside._rows()
-
-    def _cost(self) -> float:
-        return self.inside._cost()
+    def _value_range(self, region: Region | None = None) -> tuple[float, float]:
+        low, high = (math.sqrt(max(end, 0.0)) for end in self.inside._value_range(region))
+        return low, high
 
     def __repr__(self) -> str:
         return f"Sqrt({self.inside})"
 
 
-class Reciprocal(Term):
+class Reciprocal(_OfOneTerm):
     """One over a term, and infinite where that is not positive. Convex if the term is concave."""
 
-    def __init__(self, inside: Term) -> None:
-        self.inside, self.differentiable = inside.expanded(), inside.differentiable
-
-    @property
-    def curvature(self) -> Curvature:  # type: ignore[override]
-        return "convex" if self.inside.curvature in ("affine", "concave") else "unknown"
+    _own_curvature, _sign = "convex", -1.0
 
     def value_at(self, x: Array) -> float:
         inside = self.inside.value_at(x)
@@ -138,15 +145,6 @@ class Reciprocal(Term):
         sides = Expression.stack([Expression.constant(2.0), share - below])
         programme.require_norms(sides, share + below)
         return weight * here * share
-
-    def smoothed(self, x: Array, smoothing: float) -> Term:
-        return Reciprocal(self.inside.smoothed(x, smoothing))
-
-    def _substituted(self, rule: Rule, sign: float = 1.0) -> Term:
-        return Reciprocal(self.inside._substituted(rule, -sign))
-
-    def _rows(self) -> list[Rows]:
-        return self.inside._rows()
 
     def __repr__(self) -> str:
         return f"1 / ({self.inside})"

@@ -8,7 +8,7 @@ import numpy as np
 from ratioopt._core.arrays import Array, from_stacked, inner, norm
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_rng
-from ratioopt._driver.derivatives import slope_mismatch
+from ratioopt._numerics.differences import slope_mismatch
 from ratioopt._numerics.linalg import real_form
 from ratioopt.domains import Constrained, Domain, Euclidean, SmoothDomain
 from ratioopt.domains._packing import Realified, packing_of

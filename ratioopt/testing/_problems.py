@@ -8,13 +8,14 @@ import numpy as np
 from ratioopt._core.arrays import Array, norm
 from ratioopt._core.errors import SolverMismatchError
 from ratioopt._core.inputs import as_rng
-from ratioopt._driver.derivatives import aside, components, slope_mismatch
-from ratioopt._driver.reduction import Reduction
-from ratioopt._driver.stand_in import stand_in
-from ratioopt._driver.starts import infeasibility
-from ratioopt._objectives import Point, objective_of
-from ratioopt._problem import RatioProblem, check_declaration
+from ratioopt._driver.derivatives import components
+from ratioopt._model import compile_problem, model_of
+from ratioopt._model.model import infeasibility
+from ratioopt._numerics.differences import slope_mismatch
+from ratioopt._objectives import Objective, Point, objective_of
+from ratioopt._problem import RatioProblem
 from ratioopt.admm import sweeps
+from ratioopt.domains._geometry import aside
 from ratioopt.forms import Subproblem
 from ratioopt.problems import CvxpyRatio
 from ratioopt.solvers import ADMM
@@ -44,19 +45,18 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
         return problem._check()
     # Each stage relies on the one before.
     report(name, [_declaration_faults(problem)])
-    reduction = Reduction.of(problem)
-    problem = reduction.problem
-    report(name, domain_checks(problem.domain, generator))
+    objective = objective_of(compile_problem(problem))
+    report(name, domain_checks(objective.domain, generator))
     points: list[Point] = []
-    report(name, [_value_faults(problem, generator, points)])
-    subproblem = objective_of(problem).surrogate(points[0])
+    report(name, [_value_faults(objective, generator, points)])
+    subproblem = objective.surrogate(points[0])
     checks = [
-        _gradient_faults(problem, points, generator),
+        _gradient_faults(objective, points, generator),
         _smooth_faults(subproblem, points, generator),
         _majoriser_faults(subproblem, points),
         _split_faults(subproblem),
-        _hook_faults(problem, points, generator),
-        _reduction_faults(reduction, points),
+        _hook_faults(objective, points, generator),
+        _reduction_faults(problem, objective, points),
     ]
     for _, term in subproblem.terms.terms:
         if isinstance(term, Penalty) and not isinstance(term.of, Constant):
@@ -65,15 +65,15 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
 
 
 def _declaration_faults(problem: RatioProblem) -> Faults:
-    check_declaration(problem)
+    compile_problem(problem)
     yield from ()
 
 
-def _value_faults(problem: RatioProblem, rng: np.random.Generator, points: list[Point]) -> Faults:
+def _value_faults(objective: Objective, rng: np.random.Generator, points: list[Point]) -> Faults:
     """Fills `points` with random ones at which the ratio is defined."""
     for _ in range(20):
-        point = objective_of(problem).evaluate(problem.domain.random(rng))
-        if not math.isclose(objective_of(problem).evaluate(point.x).loss, point.loss, rel_tol=1e-9):
+        point = objective.evaluate(objective.domain.random(rng))
+        if not math.isclose(objective.evaluate(point.x).loss, point.loss, rel_tol=1e-9):
             yield (
                 "The ratio differs between two calls at one point. Keep no state, and draw no "
                 "noise."
@@ -83,14 +83,12 @@ def _value_faults(problem: RatioProblem, rng: np.random.Generator, points: list[
         yield "The denominator is zero, or a value is infinite, at every random point."
 
 
-def _gradient_faults(
-    problem: RatioProblem, points: list[Point], rng: np.random.Generator
-) -> Faults:
-    for point in [] if problem.domain.discrete else points[:3]:
-        subproblem, x = objective_of(problem).surrogate(point), point.x
-        geometry = problem.domain._geometry(subproblem.units())
+def _gradient_faults(objective: Objective, points: list[Point], rng: np.random.Generator) -> Faults:
+    for point in [] if objective.domain.discrete else points[:3]:
+        subproblem, x = objective.surrogate(point), point.x
+        geometry = objective.domain._geometry(subproblem.units())
         x = aside(geometry, x, rng)
-        for term in components(objective_of(problem), point):
+        for term in components(objective, point):
             gradient = term.gradient_at(x)
             if fault := slope_mismatch(term.value_at, gradient, x, geometry, rng, SLOPE_TOLERANCE):
                 yield f"The gradient of {term} is wrong: {fault}."
@@ -153,39 +151,35 @@ def _split_faults(subproblem: Subproblem) -> Faults:
         )
 
 
-def _hook_faults(problem: RatioProblem, points: list[Point], rng: np.random.Generator) -> Faults:
-    x = points[0].x
-    refined = problem.refine(x.copy())
+def _hook_faults(objective: Objective, points: list[Point], rng: np.random.Generator) -> Faults:
+    model, x = objective.model, points[0].x
+    refined = model.refine(x)
     proposals: dict[str, list[Array]] = {
-        "starts": list(islice(problem.starts(rng), 20)),
-        "neighbours": list(islice(problem.neighbours(x.copy(), rng), 20)),
+        "starts": list(islice(model.starts(rng), 20)),
+        "neighbours": list(islice(model.neighbours(x, rng), 20)),
         "refine": [] if refined is None else [refined],
     }
     known = list(points)
     for hook, proposed in proposals.items():
         for other in map(np.asarray, proposed):
-            if other.shape != x.shape or not infeasibility(problem.domain, other) <= 1e-8:
-                yield (
-                    f"{type(problem).__name__}.{hook} gives a point that is not in "
-                    f"{problem.domain}."
-                )
-            known.append(objective_of(problem).evaluate(other))
+            if other.shape != x.shape or not infeasibility(objective.domain, other) <= 1e-8:
+                yield (f"{model.name}.{hook} gives a point that is not in {objective.domain}.")
+            known.append(objective.evaluate(other))
     best = min(known, key=lambda point: point.loss)
     for point in (points[0], best):
-        bound = problem.bound(point.x.copy())
+        bound = model.bound(point.x)
         if bound is not None and best.loss < best.sign * bound - 1e-9 * abs(bound):
             yield (
-                f"{type(problem).__name__}.bound gives {bound:.8g}, but a point has the ratio "
-                f"{best.ratio:.8g}."
+                f"{model.name}.bound gives {bound:.8g}, but a point has the ratio {best.ratio:.8g}."
             )
-    if (sample := problem.sample(rng)) and sample.domain.shape != x.shape:
-        yield f"{type(problem).__name__}.sample changes the domain."
+    if (sample := model.problem.sample(rng)) and model_of(sample).domain.shape != x.shape:
+        yield f"{model.name}.sample changes the domain."
 
 
-def _reduction_faults(reduction: Reduction, points: list[Point]) -> Faults:
-    for point in [] if reduction.basis is None else points[:3]:
-        whole = objective_of(stand_in(reduction.original, reduction.whole))
-        ratio = whole.evaluate(reduction.whole.pack(reduction.lift(point.x))).ratio
+def _reduction_faults(problem: RatioProblem, objective: Objective, points: list[Point]) -> Faults:
+    for point in [] if objective.model.span is None else points[:3]:
+        whole = objective_of(model_of(problem))
+        ratio = whole.evaluate(whole.model.packing.pack(objective.model.invert(point.x))).ratio
         if not math.isclose(ratio, point.ratio, rel_tol=1e-7, abs_tol=0 if point.ratio else 1e-7):
             yield (
                 f"The reduced problem has the ratio {point.ratio:.8g} where the original has "

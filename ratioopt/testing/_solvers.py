@@ -9,11 +9,11 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ConvergenceWarning
 from ratioopt._core.result import Result
 from ratioopt._driver.choice import resolve
-from ratioopt._driver.reduction import Reduction
 from ratioopt._driver.solve import solve
-from ratioopt._driver.starts import infeasibility
-from ratioopt._objectives import objective_of
-from ratioopt._problem import RatioProblem, sign_of
+from ratioopt._model import compile_problem, model_of
+from ratioopt._model.model import infeasibility
+from ratioopt._objectives import Objective, objective_of
+from ratioopt._problem import RatioProblem
 from ratioopt.domains import Box, Simplex
 from ratioopt.problems import L21Metric, LinearFractional, RayleighQuotient, SharpeRatio, TraceRatio
 from ratioopt.solvers import InnerResult, Solver
@@ -40,14 +40,13 @@ def check_solver(solver: Solver | str, *, problems: Iterable[RatioProblem] | Non
     solver, name = resolve(solver)
     checks = []
     for problem in _reference_problems() if problems is None else problems:
-        problem = Reduction.of(problem).problem
-        optimum = solve(problem)
-        away = problem.domain.random(np.random.default_rng(1))
-        start = objective_of(problem).evaluate(
-            problem.domain.retract(optimum.x, 0.1 * (away - optimum.x))
-        )
-        if not solver.obstacle(objective_of(problem).surrogate(start)):
-            checks.append(_faults(solver, problem, start.x, optimum))
+        objective = objective_of(model_of(compile_problem(problem).problem))
+        domain, model = objective.domain, objective.model
+        best = model.apply((optimum := solve(model.problem)).x)
+        away = domain.random(np.random.default_rng(1))
+        start = objective.evaluate(domain.retract(best, 0.1 * (away - best)))
+        if not solver.obstacle(objective.surrogate(start)):
+            checks.append(_faults(solver, objective, start.x, optimum))
     report(
         name,
         checks or [iter(["It fits none of the problems. Pass some that it fits as problems=."])],
@@ -66,11 +65,11 @@ def _reference_problems() -> Iterator[RatioProblem]:
     yield SharpeRatio(d, A.T @ A)
 
 
-def _faults(solver: Solver, problem: RatioProblem, start: Array, optimum: Result) -> Faults:
-    where = f"On {type(problem).__name__}"
-    for x, at in ((start, where), (optimum.x, f"{where}, from the optimum")):
-        settings, point = repr(vars(solver)), objective_of(problem).evaluate(x)
-        x, given = point.x, [objective_of(problem).surrogate(point) for _ in range(2)]
+def _faults(solver: Solver, objective: Objective, start: Array, optimum: Result) -> Faults:
+    model, where = objective.model, f"On {objective.model.name}"
+    for x, at in ((start, where), (model.apply(optimum.x), f"{where}, from the optimum")):
+        settings, point = repr(vars(solver)), objective.evaluate(x)
+        x, given = point.x, [objective.surrogate(point) for _ in range(2)]
         try:
             first, second = (solver.minimise(subproblem) for subproblem in given)
         except Exception as error:
@@ -85,11 +84,11 @@ def _faults(solver: Solver, problem: RatioProblem, start: Array, optimum: Result
             yield f"{at}, the solver changes itself. Return a run's state as InnerResult.memory."
         if not np.array_equal(first.x, second.x):
             yield f"{at}, two calls give two answers. Seed any randomness inside minimise."
-        if not problem.domain.discrete and infeasibility(problem.domain, first.x) > 1e-6:
+        if not model.domain.discrete and infeasibility(model.domain, first.x) > 1e-6:
             yield f"{at}, the answer is off the domain."
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = solve(problem, inner=solver, x0=start)
-    if sign_of(problem) * (result.ratio - optimum.ratio) > 1e-4 * abs(optimum.ratio):
+        result = solve(model.problem, inner=solver, x0=model.invert(start))
+    if model.sign * (result.ratio - optimum.ratio) > 1e-4 * abs(optimum.ratio):
         yield (
             f"{where}, it ends {result.status.value} at {result.ratio:.8g}, short of "
             f"{optimum.ratio:.8g}."

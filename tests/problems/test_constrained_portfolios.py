@@ -75,7 +75,7 @@ def test_a_riskless_gain_within_the_caps_is_unbounded():
 
 
 def test_many_assets_need_no_cone_programme(monkeypatch):
-    monkeypatch.setattr("ratioopt._conic.solve.run", None)
+    monkeypatch.setattr("ratioopt._conic.engines.run", None)
     factors = RNG.normal(size=(200, 5))
     mean, covariance = RNG.normal(0.5, 1, 200), factors @ factors.T + np.eye(200)
     result = solve(SharpeRatio(mean, covariance))
@@ -91,7 +91,7 @@ def test_many_assets_need_no_cone_programme(monkeypatch):
 def test_a_simplex_stated_by_constraints_needs_none_either(monkeypatch, upper, coefficient, budget):
     invested = LinearConstraint(np.full(N, coefficient), budget, budget)
     domain = Constrained(Box(0, upper, shape=N), invested)
-    monkeypatch.setattr("ratioopt._conic.solve.run", None)
+    monkeypatch.setattr("ratioopt._conic.engines.run", None)
     result = solve(SharpeRatio(MEAN, COVARIANCE, domain=domain))
     assert result.certified
     assert result.ratio == pytest.approx(sharpe_oracle(MEAN, COVARIANCE), rel=1e-9)

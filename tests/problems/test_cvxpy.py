@@ -1,12 +1,11 @@
 """`CvxpyRatio`, against water-filling, enumeration and closed forms."""
 
 import itertools
-import warnings
 
 import cvxpy as cp
 import numpy as np
 import pytest
-from scipy.optimize import brentq, minimize_scalar
+from scipy.optimize import brentq, linprog, minimize_scalar
 
 from ratioopt import (
     ConvergenceWarning,
@@ -119,13 +118,13 @@ def test_either_sign_where_that_is_convex(above, below, constraints, sense, opti
     assert_certified(solve(CvxpyRatio(above, below, constraints, sense=sense)), optimum, sense)
 
 
-def test_a_solver_that_overlooks_small_coefficients_proves_nothing():
+def test_small_coefficients_count_for_a_named_solver():
     rng, y = np.random.default_rng(0), cp.Variable(6)
     A, c, d = rng.uniform(0, 1, (4, 6)), rng.normal(size=6), rng.uniform(1, 2, 6)
     problem = CvxpyRatio(c / 1e9 @ y + 0.3, d / 1e9 @ y + 1, [A @ y <= 1e9, y >= 0], sense="max")
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = solve(problem, inner="CLARABEL")
-    assert not result.converged or result.ratio == pytest.approx(solve(problem).ratio)
+    rows, total = np.c_[A, -np.ones(4)], [[*d, 1]]
+    optimum = -linprog([*-c, -0.3], rows, np.zeros(4), total, [1]).fun
+    assert_certified(solve(problem, inner="CLARABEL"), optimum, "max")
 
 
 def test_a_ratio_of_zero_and_a_ratio_on_a_cone_converge():
@@ -183,7 +182,7 @@ def test_solvers_that_do_not_fit():
 def test_budgets_and_callbacks():
     problem = efficiency(20)[0]
     assert solve(problem, callback=lambda result: True).status is Status.STOPPED
-    for budget, status in ({"max_iter": 1}, Status.MAX_ITER), ({"max_time": 0}, Status.MAX_TIME):
+    for budget, status in ({"max_iter": 0}, Status.MAX_ITER), ({"max_time": 0}, Status.MAX_TIME):
         with pytest.warns(ConvergenceWarning):
             result = solve(problem, **budget)
         assert result.status is status

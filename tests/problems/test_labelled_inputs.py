@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.optimize import LinearConstraint
+from scipy.optimize import Bounds, LinearConstraint
 from support import blobs, differences
 
 from ratioopt import InputError, solve
@@ -79,15 +79,18 @@ def test_a_right_side_takes_the_order_of_the_equations():
 
 
 @pytest.mark.parametrize("limits", ["box", "equation"])
-def test_a_domain_labelled_in_another_order_is_refused(limits):
+def test_a_domain_labelled_in_another_order_is_aligned(limits):
     caps = pd.Series([0.2, 0.5, 0.9], NAMES)
     inner = Box(0, caps) if limits == "box" else Affine(caps.to_frame().T, [0.5])
-    domain = Constrained(inner, LinearConstraint(np.ones(3), 1, 1))
-    with pytest.raises(InputError, match="another order"):
-        SharpeRatio(MEAN, COVARIANCE, domain=domain)
-    with pytest.raises(InputError, match="another order"):
-        LinearFractional(MEAN, MEAN, domain, d0=1)
-    assert solve(SharpeRatio(MEAN[NAMES], COVARIANCE, domain=domain)).certified
+    domain = Constrained(inner, [LinearConstraint(np.ones(3), 1, 1), Bounds(0, 1)])
+    result = solve(SharpeRatio(MEAN, COVARIANCE, domain=domain))
+    in_order = solve(SharpeRatio(MEAN[NAMES], COVARIANCE, domain=domain))
+    assert result.certified
+    np.testing.assert_allclose(pd.Series(result.x, MEAN.index)[NAMES], in_order.x, atol=1e-6)
+    weights = pd.Series(solve(LinearFractional(MEAN, MEAN, domain, d0=1)).x, MEAN.index)
+    assert (
+        (weights[NAMES] <= caps).all() if limits == "box" else weights @ caps == pytest.approx(0.5)
+    )
 
 
 def test_labelled_equations_keep_their_own_right_sides_under_constraints():

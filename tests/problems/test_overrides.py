@@ -11,7 +11,7 @@ from catalogue import trace_ratio_oracle
 from support import blobs, differences, spd
 
 from ratioopt import DataWarning, InputError, registry, solve
-from ratioopt._problem import side
+from ratioopt._model import side
 from ratioopt.domains import Box, Simplex, Stiefel
 from ratioopt.problems import (
     L21Metric,

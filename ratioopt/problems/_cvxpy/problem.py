@@ -3,8 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from ratioopt._core.arrays import arrays_of
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._core.inputs import as_choice
+from ratioopt._core.result import Result
+from ratioopt._core.tolerances import GAP
+from ratioopt._model import Model, sign_of
 from ratioopt._problem import RatioProblem
 
 # cvxpy's classes, which are not imported yet.
@@ -20,8 +26,9 @@ class CvxpyRatio(RatioProblem):
     $$\min_x \max_i \frac{f_i(x)}{g_i(x)} \qquad \text{or} \qquad
     \max_x \min_i \frac{f_i(x)}{g_i(x)}$$
 
-    Dinkelbach's subproblem is compiled once, with λ as a parameter. `solve` fills the ``value`` of
-    every variable. It needs cvxpy: ``pip install ".[cvxpy]"``.
+    `solve` takes the values that its parameters have then. It fills the ``value`` of every
+    variable, and the ``dual_value`` of every constraint. It needs cvxpy:
+    ``pip install ".[cvxpy]"``.
 
     Parameters
     ----------
@@ -72,12 +79,11 @@ class CvxpyRatio(RatioProblem):
             if not isinstance(each, cp.constraints.constraint.Constraint):
                 raise InputError(f"constraints[{position}] is no cvxpy constraint: {each!r}.")
         self._check()
-        self._compiled: dict[str, Any] = {}
 
     @property
     def variables(self) -> list[Expression]:
         parts = self.numerator, self.denominator, *self.constraints
-        return list({v.id: v for part in parts for v in part.variables()}.values())
+        return list({id(v): v for part in parts for v in part.variables()}.values())
 
     def _check(self) -> None:
         f, g, minimised = self.numerator, self.denominator, self.sense == "min"
@@ -99,8 +105,33 @@ class CvxpyRatio(RatioProblem):
                     f"cvxpy cannot verify that constraints[{position}] is convex: {sides}."
                 )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_compiled": {}}
+    def _compiled(self, x0: object, inner: object) -> Model:
+        from ratioopt.problems._cvxpy.compile import cvxpy_model
+
+        self._check()
+        return cvxpy_model(self, inner)
+
+    def _conclude(self, result: Result) -> None:
+        """Fill the variables and the dual values, unless the answer shows that it is not convex."""
+        from ratioopt.problems._cvxpy.feasible import sign_of_limit
+
+        g, loss = self.denominator, sign_of(self) * result.ratio
+        needed, found = ("convex", "concave") if loss < 0 else ("concave", "convex")
+        is_zero = abs(loss) <= GAP * abs(result.history[0].ratio)
+        if result.converged and not (result.certified or is_zero or getattr(g, f"is_{needed}")()):
+            raise ProblemError(
+                f"The best ratio is {'negative' if result.ratio < 0 else 'positive'}, so the "
+                f"denominator must be {needed} or affine, but cvxpy finds it {found}. The problem "
+                "is not convex."
+            )
+        for variable, value in zip(self.variables, arrays_of(result.x), strict=True):
+            variable.save_value(value.copy())
+        for position, each in enumerate(self.constraints):
+            for dual in each.dual_variables:
+                dual.save_value(None)
+            if result.multipliers and each.size:
+                prices = result.multipliers[position]
+                each.save_dual_value(sign_of(self) * sign_of_limit(each) * np.array(prices))
 
 
 def _as_expression(value: Any, name: str) -> Expression:
@@ -123,5 +154,9 @@ def _finding(expression: Expression) -> str:
     text = " ".join(str(expression).split())
     text = text if len(text) <= _SHOWN else f"{text[: _SHOWN // 2]} ... {text[-_SHOWN // 2 :]}"
     if not expression.is_dcp():
-        return f"cvxpy cannot verify the curvature of {text}"
+        hint = ". Write sqrt(quad_form(w, S)) as norm(R @ w), where R = np.linalg.cholesky(S).T"
+        is_root = any(
+            type(arg).__name__ in ("QuadForm", "quad_over_lin") for arg in expression.args
+        )
+        return f"cvxpy cannot verify the curvature of {text}" + hint * is_root
     return f"{text} is {expression.curvature.lower()}"

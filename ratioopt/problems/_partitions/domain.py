@@ -21,7 +21,7 @@ class Partitions(Domain):
     cluster c, of mass m_c, and 0 elsewhere. A point of weight 0 reads as in cluster 0.
     """
 
-    compact = discrete = True
+    compact = discrete = _is_searched = True
 
     def __init__(self, weights: Array, k: int) -> None:
         n = len(weights)

@@ -8,7 +8,8 @@ from scipy import sparse
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import InputError, warn
-from ratioopt._problem import RatioProblem, side
+from ratioopt._model import side
+from ratioopt._problem import RatioProblem
 from ratioopt._rows import Rows
 from ratioopt.problems._builtin import BuiltinProblem, Fixed, relies_on
 from ratioopt.problems._subspace.implicit import ImplicitSpan, NullSpace, implicit_tie, restricted

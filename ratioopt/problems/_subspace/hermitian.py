@@ -6,6 +6,7 @@ import numpy as np
 
 from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array, from_stacked
+from ratioopt._core.device import wrapped
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_hermitian, is_dask, is_operator
 from ratioopt._numerics.linalg import real_form, svd
@@ -28,6 +29,7 @@ def hermitian_pencil(A: Any, B: Any, tied_rank: float) -> tuple[Pencil, Span]:
 
 def _real(M: Any, name: str) -> Any:
     M = M.compute() if is_dask(M) else M @ np.eye(M.shape[1]) if is_operator(M) else M
+    M = wrapped(M, name)
     single = np.asarray(getattr(M, "data", M) if hasattr(M, "nnz") else M).dtype.char in "fF"
     return real_form(as_hermitian(M, name)).astype(np.float32 if single else float)
 

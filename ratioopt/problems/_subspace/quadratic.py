@@ -8,10 +8,10 @@ import numpy as np
 
 from ratioopt._core.arrays import EPS, Array, as_columns
 from ratioopt._core.inputs import as_choice, as_count, as_rank, holds_complex
+from ratioopt._model import sign_of
 from ratioopt._numerics.eigen import trace_ratio_bound
 from ratioopt._numerics.krylov import estimated_units
 from ratioopt._numerics.linalg import real_form
-from ratioopt._problem import sign_of
 from ratioopt._rows import Rows
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain

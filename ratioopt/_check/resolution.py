@@ -7,7 +7,7 @@ import numpy as np
 
 from ratioopt._core.arrays import EPS, TINY, Array
 from ratioopt._core.errors import ProblemError
-from ratioopt._core.tolerances import PROBE_SEED
+from ratioopt._core.tolerances import FEASIBLE, GAP, PROBE_SEED
 from ratioopt._objectives import Objective, Point
 
 _SAMPLES = 4
@@ -24,8 +24,8 @@ _GAIN = 1e-6  # the share of the unit that the test of stationarity takes for a 
 _MOST_WIDENING = 10.0  # of the unit of a ratio that is not 0, so that 1e-5 of it still counts
 _FALLING = 1e-4  # of the start's denominator; above this, large data are spared the test
 _CHEAP = 2**16  # entries of data that an evaluation may read, for that test to be made anyway
-_FALLEN = 1e-9  # of the last denominator; only so steep a fall is worth the test for noise
 _MOST_NOISE = 1e-5  # as a share of the denominator, beyond which the ratio means nothing
+_DOUBTFUL = 1e-3  # if a feasible point's error can move both parts by this share, so is their ratio
 
 
 def resolved_unit(objective: Objective, start: Point, best: Point) -> float:
@@ -41,11 +41,11 @@ def resolved_unit(objective: Objective, start: Point, best: Point) -> float:
 
 def has_lost_its_denominator(objective: Objective, start: Point, best: Point) -> bool:
     """Whether the denominator is mostly rounding, so that no test of the ratio means anything."""
-    if objective.problem.domain.discrete:
+    if objective.domain.discrete:
         return False
     below = best.each_denominator
     fallen = (below < _FALLING * start.each_denominator).any()
-    if not fallen and objective.surrogate(best).terms._cost() > _CHEAP:
+    if not fallen and objective.model.structure.cost > _CHEAP:
         return False
     sizes = 4 * EPS * np.abs(best.x) + TINY**0.25
     # The root of a rounding error is NaN half of the time, so a suspect gets more samples.
@@ -62,12 +62,25 @@ def has_lost_its_denominator(objective: Objective, start: Point, best: Point) ->
     )
 
 
-def is_noise(objective: Objective, point: Point, last: Point) -> bool:
-    """Whether both parts fell to rounding level at once, so that their ratio means nothing."""
-    if point.denominator >= _FALLEN * last.denominator or not point.denominator:
+def is_noise(
+    objective: Objective, point: Point, last: Point | None = None, start: Point | None = None
+) -> bool:
+    """Whether the ratio, or its gain on `last`, is no more than a feasible point's own error.
+
+    That is so where both parts nearly cancel, or where a huge numerator comes from a singular
+    matrix. Given a `start`, only a point that differs from it in such a way is put to the test.
+    """
+    if not point.denominator or objective.domain.discrete:
         return False
-    above, below = _changes(objective, point, point, 4 * EPS)
-    return below > _MOST_NOISE * point.denominator and above > _MOST_NOISE * abs(point.numerator)
+    soared = start is not None and _FALLING * abs(point.ratio) > abs(start.ratio) > 0
+    if start and not soared and point.denominator >= _FALLING * start.denominator:
+        return False
+    above, below = _changes(objective, point, point, FEASIBLE, _SAMPLES if start else 1)
+    share = min(
+        above / (abs(point.numerator) + TINY), np.inf if soared else below / point.denominator
+    )
+    gain = (last.loss - point.loss) / (abs(point.loss) + TINY) if last else np.inf
+    return share > _DOUBTFUL or (share > GAP and 0 < 10 * gain < share)
 
 
 def _quantum(objective: Objective, start: Point, best: Point) -> float:
@@ -89,12 +102,14 @@ def _quantum(objective: Objective, start: Point, best: Point) -> float:
     return 0.0
 
 
-def _changes(objective: Objective, start: Point, best: Point, share: float) -> tuple[float, float]:
+def _changes(
+    objective: Objective, start: Point, best: Point, share: float, count: int = _SAMPLES
+) -> tuple[float, float]:
     """How much the numerator and the denominator change when x does by a `share` of itself."""
     sizes = share * (np.abs(best.x) + _OF_START * (np.abs(start.x).max() or 1.0))
-    if objective.problem.domain.orthonormal and share == _COARSE:
+    if objective.domain.orthonormal and share == _COARSE:
         sizes = sizes + EPS  # a decomposition leaves the same error in every entry
-    points = [best, *chain(*_nearby(objective, best, sizes, (1,)))]
+    points = [best, *chain(*_nearby(objective, best, sizes, (1,), count))]
     return (
         max(abs(point.numerator - best.numerator) for point in points),
         max(abs(point.denominator - best.denominator) for point in points),
@@ -112,7 +127,7 @@ def _nearby(
 
     A ray on which the problem is undefined is empty.
     """
-    geometry, rng = objective.problem.domain._geometry(sizes), np.random.default_rng(PROBE_SEED)
+    geometry, rng = objective.domain._geometry(sizes), np.random.default_rng(PROBE_SEED)
     for step in sizes * rng.uniform(-1, 1, (count, *sizes.shape)):
         try:
             moved = [geometry.move(best.x, multiple * step)[0] for multiple in multiples]

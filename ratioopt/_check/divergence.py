@@ -1,10 +1,8 @@
 """Evidence that a ratio has no optimum. An unbounded subproblem is none: only the ratio counts."""
 
 from ratioopt._core.arrays import norm
-from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
-from ratioopt._driver.iterate import Iterate
-from ratioopt._objectives import Objective, Point
+from ratioopt._objectives import Point
 from ratioopt.domains import Domain
 
 AT_INFINITY = (
@@ -14,18 +12,17 @@ AT_INFINITY = (
 
 _FAR = 1e14  # x has left its start behind, to within rounding
 _BEYOND_UNITS = 1e30  # no choice of units puts an optimum this many times as far out as a start
-_OUTGROWN = 1e4  # x has left the scale of its start
 _GAINING = 1.001  # a step that improves the ratio by this factor is not levelling off
 _FADED = 1e-100  # of the start's ratio; at a finite optimum of 0, x would long have come to rest
 _OVERFLOWING = 1e130  # the ratio's square is about to overflow
-_ROUNDED_AWAY = 1e-15  # of the ratio
 _NONZERO = 1e-7  # of the last numerator: more than the root of a rounding error
 _POLE = 1e-5, 1e4  # the denominator's fall and the ratio's rise, if g is the root of a rounding
 
 
-def divergence(start: Point, step: Iterate, domain: Domain) -> tuple[Status, str] | None:
+def divergence(
+    start: Point, previous: Point, candidate: Point, domain: Domain
+) -> tuple[Status, str] | None:
     """The ending, if a step has hit a zero of the denominator or still gains absurdly far out."""
-    previous, candidate = step.previous, step.candidate
     if not candidate.denominator:
         improves = candidate.sign * candidate.numerator < -_NONZERO * abs(previous.numerator)
         return (Status.UNBOUNDED, "") if improves else None
@@ -36,22 +33,6 @@ def divergence(start: Point, step: Iterate, domain: Domain) -> tuple[Status, str
     moves_out = growth > 1 and norm(candidate.x) > _GAINING * norm(previous.x)
     fades = moves_out and 0 < abs(candidate.ratio) < _FADED * abs(start.ratio)
     return (Status.STALLED, AT_INFINITY) if fades or growth > _BEYOND_UNITS else None
-
-
-def gains_without_end(objective: Objective, start: Point, best: Point) -> bool:
-    """Whether x has left its start far behind, and the ratio is no worse further out."""
-    step = best.x - start.x
-    if objective.problem.domain.compact or norm(step) <= _OUTGROWN * (norm(start.x) or 1.0):
-        return False
-    try:
-        # A ratio that ignores the size of x is as good at the size of the start.
-        inward = objective.evaluate(best.x * ((norm(start.x) or 1.0) / norm(best.x)))
-        outward = objective.evaluate(start.x + 10 * step)
-    except ProblemError:
-        return False
-    rounding = _ROUNDED_AWAY * abs(best.loss)
-    further = norm(outward.x - start.x) > 2 * norm(step)
-    return further and outward.loss <= best.loss + rounding < inward.loss - _OUTGROWN**2 * rounding
 
 
 def is_at_a_pole(start: Point, best: Point) -> bool:

@@ -1,19 +1,17 @@
-"""First-order measures at kinks, where the gradient is large although the point is optimal."""
+"""Smooth models that lie below an objective with convex kinks, and close in on it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
-from ratioopt._core.arrays import TINY, Array, finite_slope, inner, norm
-from ratioopt._core.errors import ProblemError
-from ratioopt._driver.neighbourhood import Neighbourhood
-from ratioopt._numerics.lbfgs import Pairs, new_pairs
+from ratioopt._check.neighbourhood import Neighbourhood
+from ratioopt._core.arrays import TINY, Array, inner, norm
+from ratioopt._numerics.lbfgs import LONG_MEMORY, Pairs, new_pairs
 from ratioopt._objectives import Point
 from ratioopt.terms import Constant, Penalty, Residual, Term
-from ratioopt.terms._algebra import Pullback, gathered, leaves
+from ratioopt.terms._algebra import Pullback, gathered
+from ratioopt.terms._tree import leaves
 
 _WIDTH = 1e-2  # of an envelope, as a share of how far one unit moves the penalty's argument
 _NARROWING = 0.2  # after a round that did not close the gap by `_PROGRESS`
@@ -22,9 +20,6 @@ _INEXACT = 0.03  # a round is solved to this share of the measure that its gap w
 _SHARP = 1e-7  # a width of this share picks a subgradient
 _LARGEST_RESIDUAL = 2**20  # entries; a larger one is not formed, and so counts as smooth
 _NEAR_KINK = 1e-2  # of its row's length
-_PAIRS = 40
-_REACH = 1e-6  # in units: a gradient from this near is a subgradient here, but for a small error
-_BUNDLE = 10, 2, 60  # gradients: at least, for each variable, and at most
 
 
 class Envelope(Term):
@@ -74,7 +69,7 @@ class Envelopes:
             return None
         step = geometry.units * near.rng.standard_normal(x.shape) / math.sqrt(x.size)
         first = partial(_first_envelope, best=near.best, away=geometry.move(x, step)[0])
-        return cls(near, *_enveloped(near, first), new_pairs(_PAIRS))
+        return cls(near, *_enveloped(near, first), new_pairs(LONG_MEMORY))
 
     def accuracy(self, value: float) -> float:
         """The measure at which a round ends: early while the multipliers are still far off."""
@@ -86,7 +81,7 @@ class Envelopes:
         earlier = iter(self.envelopes)  # they are met in the same order each time
         found = _enveloped(self.near, lambda p: next(earlier).updated(p, x, narrowing))
         return Envelopes(
-            self.near, *found, self.pairs if narrowing == 1 else new_pairs(_PAIRS), gap
+            self.near, *found, self.pairs if narrowing == 1 else new_pairs(LONG_MEMORY), gap
         )
 
 
@@ -123,40 +118,3 @@ def _first_envelope(penalty: Penalty, best: Point, away: Array) -> Envelope:
         return Envelope(penalty, width, best.subgradients[penalty])
     # Entries on a kink start with no force, which suits a multiplier that is still unknown.
     return Envelope(penalty, width, penalty._slope(z, _WIDTH * width))
-
-
-def bundle_measure(near: Neighbourhood, x: Array) -> float:
-    """The least convex combination of the gradients very near x (Goldstein, 1977).
-
-    It serves for the kinks of plain methods, of which nothing else is known.
-    """
-    geometry, bundle, trial, measure = near.geometry, [], x, math.inf
-    least, each, most = _BUNDLE
-    for _ in range(min(least + each * x.size, most)):
-        try:
-            face = geometry.face(x, finite_slope(near.loss.gradient_at(trial)))
-        except ProblemError:
-            break
-        bundle.append(face.steepest(face.slope) / geometry.units / near.unit)
-        direction = _shortest_combination(bundle)
-        measure, last = norm(direction), measure
-        if measure <= near.small or not measure < last:
-            break
-        trial = geometry.move(x, -_REACH / measure * direction * geometry.units)[0]
-    return measure
-
-
-def _shortest_combination(bundle: list[Array]) -> Array:
-    stack = np.reshape(bundle, (len(bundle), -1))
-    lengths = np.linalg.norm(stack, axis=1)
-    if len(bundle) == 1 or not lengths.all():
-        return bundle[lengths.argmin()]
-    from scipy.optimize import nnls
-
-    # The extra row asks for weights that sum to one; rescaling afterwards makes that exact.
-    system = np.vstack([np.linalg.qr(stack.T / lengths, mode="r"), lengths.min() / lengths])
-    try:
-        weights = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(bundle))[0] / lengths
-    except (RuntimeError, np.linalg.LinAlgError):
-        return bundle[lengths.argmin()]
-    return (weights @ stack / weights.sum()).reshape(bundle[0].shape)
