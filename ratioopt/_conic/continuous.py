@@ -111,7 +111,7 @@ def _suits_simplex(form: Form) -> bool:
     i, j, size = z.rows[kept], m + z.columns[kept], m + form.width
     position = np.argsort(reverse_cuthill_mckee(sparse.csr_array((i + 1, (i, j)), (size, size))))
     bands = largest(position[j], np.abs(position[i] - position[j]), size, empty=0.0)
-    return bands @ bands > _MOST_FILL
+    return bool(bands @ bands > _MOST_FILL)
 
 
 def _refitted(form: Form, found: Found, widths: Array) -> Array:
