@@ -13,6 +13,7 @@ ROOT = Path(ratioopt.__file__).parent
 LAYERS = [
     {"_core"},
     {"_numerics", "_conic", "registry"},
+    {"_tape"},
     {"operators", "admm", "_rows", "links"},
     {"domains"},
     {"terms"},
@@ -21,6 +22,7 @@ LAYERS = [
     {"_problem"},
     {"_several"},
     {"_objectives", "solvers", "problems"},
+    {"_search", "_batch"},
     {"_check"},
     {"_driver"},
     {"estimators", "plot", "testing", "datasets"},
@@ -29,7 +31,8 @@ LAYERS = [
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 ONLY_IN = {
     "clarabel": ("_conic/engines.py",),
-    "highspy": ("_conic/engines.py",),
+    "highspy": ("_conic/engines.py", "_search/"),
+    "pyscipopt": ("_search/scip",),
     "pymanopt": ("solvers/_pymanopt.py",),
     "sklearn": ("estimators/", "datasets.py"),
     "cvxpy": ("problems/_cvxpy/", "_conic/engines.py"),
