@@ -87,6 +87,18 @@ def verdict(
     return replace(found, proof=proof, certified=found.certified and proof is not None)
 
 
+def within_gap(found: Verdict, best: Point, lower: float, gap: float | None) -> Verdict:
+    """The verdict, given a search's `lower` bound on the loss and the gap that was asked for."""
+    if found.certified or lower == -np.inf or best.loss < lower - GAP * abs(lower):
+        return found
+    proof = Proof(best.sign * min(lower, best.loss))
+    left = abs(best.ratio - proof.bound) / (abs(best.ratio) + TINY)
+    if left > max(gap or 0.0, GAP):
+        status = found.status if gap is None else Status.STALLED
+        return replace(found, status=status, proof=proof)
+    return Verdict(Status.CONVERGED, left, proof, certified=True, multipliers=found.multipliers)
+
+
 def shadow_prices(objective: Objective, best: Point, found: Verdict) -> tuple[Array, ...] | None:
     """The derivative of the ratio by the limit of each of the user's constraints, if known."""
     model, subproblem = objective.model, objective.surrogate(best)

@@ -1,5 +1,6 @@
 """What the descents of one solve share: budgets, reporting and the best point so far."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ class Run:
     callback: Callable[[Result], object] | None
     search_rng: np.random.Generator | None
     bar: Any = None  # tqdm's
+    gap: float | None = None
+    lower: float = field(default=-math.inf, init=False)  # a search's bound on the loss
     n_starts: int = field(default=0, init=False)
     leader: Descent | None = field(default=None, init=False)
 

@@ -15,6 +15,7 @@ from ratioopt._core.errors import ConvergenceWarning, InputError, warn
 from ratioopt._core.inputs import as_count, as_positive, as_rng
 from ratioopt._core.result import Result, Status
 from ratioopt._driver.choice import choose_solver
+from ratioopt._driver.global_search import best_descent
 from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.run import Halt, Run
 from ratioopt._model import compile_problem
@@ -34,6 +35,7 @@ def solve(
     max_iter: int = 500,
     max_time: float | None = None,
     tol: float | None = None,
+    gap: float | None = None,
     callback: Callable[[Result], Any] | None = None,
     progress: bool = False,
 ) -> Result:
@@ -62,6 +64,9 @@ def solve(
     tol : float, optional
         Stop when an iteration improves the ratio by less than this share. The default is
         ``problem.tol``: 1e-10, or 1e-6 for large link problems, and 1e-5 for the largest.
+    gap : float, optional
+        Search for the global optimum until a proved bound is within this share of the ratio. The
+        result is then `certified`.
     callback : callable, optional
         Called with the best `Result` so far after each outer iteration. Return True to stop.
     progress : bool
@@ -90,6 +95,7 @@ def solve(
     generator, restarts = as_rng(rng), as_count(restarts, "restarts", minimum=0)
     max_iter = as_count(max_iter, "max_iter", minimum=0)
     allowed = math.inf if max_time is None else as_positive(max_time, "max_time", or_zero=True)
+    gap = None if gap is None else as_positive(gap, "gap", or_zero=True)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a Result, not {callback!r}.")
 
@@ -103,6 +109,7 @@ def solve(
             solver=solver,
             solver_name=name,
             tol=tol,
+            gap=gap,
             max_iter=max_iter,
             began=began,
             search_rng=generator if x0 is None else None,
@@ -110,7 +117,7 @@ def solve(
             bar=stack.enter_context(_progress_bar(name)) if progress else None,
         )
         try:
-            winner = starts.search(run)
+            winner = best_descent(starts, run, inner == "auto" and x0 is None)
             result = run.result(winner, winner.verdict.status)
         except Halt as halt:
             assert run.leader
