@@ -3,6 +3,7 @@
 import pickle
 import pickletools
 import sys
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from sklearn.base import clone
 from support import blobs
 
-from ratioopt import Comparison, InputError, Result, admm, compare, solve
+from ratioopt import Comparison, InputError, Result, Step, admm, compare, solve
 from ratioopt.estimators import (
     KernelMetricLearner,
     OrthogonalKernelKMeans,
@@ -129,6 +130,13 @@ def test_a_stored_estimator_can_be_cloned_and_refitted(name):
     for item, _ in stored["pairs"]:
         if hasattr(item, "transform"):
             assert clone(item).fit(X, np.arange(len(X)) % 3).result_.converged
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_an_older_step_has_no_bound_and_no_residuals(name):
+    result = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())["pairs"][0][0]
+    for step in result.history:
+        assert vars(step) == vars(Step(*astuple(step)[:5]))
 
 
 def test_pickles_name_only_public_classes_and_numpy():

@@ -56,6 +56,12 @@ class Step(Stored):
         Time since the solve began.
     inner : tuple of float
         The inner history: ``f - λg`` (negated when maximising) after each inner step.
+    bound : float or None
+        The limit on the best ratio that had been proved by then. A descent's steps get theirs only
+        when its result has a bound, because the denominator's sign is proved at the end.
+    primal_residuals, dual_residuals : tuple of float
+        ADMM's relative residuals after each inner step, as `admm.State` defines them. Empty for
+        other solvers.
     """
 
     ratio: float
@@ -63,6 +69,15 @@ class Step(Stored):
     denominator: float
     seconds: float
     inner: tuple[float, ...] = ()
+    bound: float | None = field(default=None, kw_only=True)
+    primal_residuals: tuple[float, ...] = field(default=(), kw_only=True, repr=False)
+    dual_residuals: tuple[float, ...] = field(default=(), kw_only=True, repr=False)
+
+    _format_version = 2
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {"bound": None, "primal_residuals": (), "dual_residuals": ()} | state
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,14 +1,14 @@
 """One start's descent: the iteration, with its history, refinement, retries and ending."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ratioopt._check import Verdict, verdict
-from ratioopt._check.certificate import meets, proof_from, tighter
+from ratioopt._check.certificate import Proof, meets, proof_from, tighter
 from ratioopt._check.divergence import divergence
 from ratioopt._check.resolution import is_noise
 from ratioopt._check.verdict import FLOOR
@@ -47,7 +47,8 @@ class Descent:
         self._reference, self._largest = abs(start.ratio), start.denominator
         self._tol, self._proof = 0.0, tighter(start)
         self._path = self._iterates()
-        self._record(())
+        self._proofs: list[Proof | None] = []  # one for each step, not yet checked
+        self._record()
 
     @property
     def unit(self) -> float:
@@ -68,6 +69,8 @@ class Descent:
         except ProblemError as error:
             error.args = (f"In iteration {len(self.history)}: {error}",)
             raise
+        if self.verdict.proof:
+            self._show_bounds(self.verdict.proof)
         return self
 
     def _until_gain_is_small(self, steps: float = math.inf) -> tuple[Verdict, Iterate | None]:
@@ -78,7 +81,7 @@ class Descent:
             step = next(self._path)
             found = proof_from(self.objective, step.previous, step.answer)
             self.best, self._proof = step.point, tighter(step.point, self._proof, found)
-            self._record(step.answer.history)
+            self._record(step.answer)
             self.run.report(self)
             if ending := divergence(
                 self.start, step.previous, step.candidate, self.objective.domain
@@ -165,9 +168,27 @@ class Descent:
                 return candidate
         return candidate if candidate.beats(best) else best
 
-    def _record(self, inner: Sequence[float]) -> None:
-        self.history.append(step_of(self.best, self.run.seconds(), inner))
+    def _record(self, answer: InnerResult | None = None) -> None:
+        self.history.append(step_of(self.best, self.run.seconds(), answer))
+        self._proofs.append(self._proof)
+
+    def _show_bounds(self, checked: Proof) -> None:
+        """Give the steps their bounds, none of them tighter than the one that the checker kept."""
+        sign = self.best.sign
+        for i, proof in enumerate([*self._proofs[:-1], checked]):
+            if proof:
+                bound = sign * min(sign * proof.bound, sign * checked.bound) + 0.0
+                self.history[i] = replace(self.history[i], bound=bound)
 
 
-def step_of(point: Point, seconds: float, inner: Sequence[float] = ()) -> Step:
-    return Step(point.ratio, point.numerator, point.denominator, seconds, tuple(map(float, inner)))
+def step_of(point: Point, seconds: float, answer: InnerResult | None = None) -> Step:
+    inner, residuals = (answer.history, answer.residuals) if answer else ((), ())
+    return Step(
+        point.ratio,
+        point.numerator,
+        point.denominator,
+        seconds,
+        tuple(map(float, inner)),
+        primal_residuals=tuple(float(primal) for primal, _ in residuals),
+        dual_residuals=tuple(float(dual) for _, dual in residuals),
+    )

@@ -23,6 +23,8 @@ class InnerResult:
         Its best point. The driver projects it on the domain and keeps it only if it is better.
     history : sequence of float
         The subproblem's value after each inner step.
+    residuals : sequence of (float, float)
+        The primal and dual residual after each inner step, from a solver that has them.
     memory : object
         Handed back as `Subproblem.memory` on the next call, for a warm start.
     settled : bool
@@ -39,6 +41,7 @@ class InnerResult:
 
     x: Array
     history: Sequence[float] = field(default=(), kw_only=True)
+    residuals: Sequence[tuple[float, float]] = field(default=(), kw_only=True)
     memory: Any = field(default=None, kw_only=True)
     settled: bool = field(default=True, kw_only=True)
     lower_bound: float | None = field(default=None, kw_only=True)
