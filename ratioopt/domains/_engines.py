@@ -10,6 +10,7 @@ from scipy import sparse
 from ratioopt._core.arrays import Array, finite_slope, norm
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
+from ratioopt._numerics.linalg import dense
 from ratioopt.domains._constraints import Constraints
 
 Method = Literal["SLSQP", "trust-constr"]
@@ -80,7 +81,7 @@ def local_path(
     options: dict[str, float] = {"maxiter": max_steps}
     if method == "SLSQP":
         options["ftol"] = enough / size
-        stated = _for_slsqp(values, lambda u: _dense(jacobian(u)), _dense(fixed), low, high)
+        stated = _for_slsqp(values, lambda u: dense(jacobian(u)), dense(fixed), low, high)
     else:
         options |= {
             "gtol": np.sqrt(enough / size) / 1e3,
@@ -106,10 +107,6 @@ def local_path(
         except _Stop:
             pass
     return [v for v in path if np.isfinite(v).all()]
-
-
-def _dense(matrix: Array | sparse.csr_array) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _for_slsqp(

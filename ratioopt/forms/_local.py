@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from ratioopt._conic import ConicTerm, Expression, NoConicForm, Programme
 from ratioopt._conic.scaling import extended_units
 from ratioopt._core.arrays import TINY, Array, finite_slope
 from ratioopt._core.errors import ProblemError
+from ratioopt._numerics.linalg import dense
 from ratioopt.domains._constraints import Between, Constraints, Nonlinear
 from ratioopt.terms import Map, Sum
 
@@ -54,9 +54,7 @@ class LocalProgramme(Programme, ABC):
 
     def image(self, of: object) -> Expression:
         assert isinstance(of, Map)
-        return self.smooth(
-            lambda x: np.ravel(of(x)), lambda x: finite_slope(_dense(of.jacobian(x)))
-        )
+        return self.smooth(lambda x: np.ravel(of(x)), lambda x: finite_slope(dense(of.jacobian(x))))
 
     def objective(self, terms: Sum) -> Expression:
         """The sum, with its smooth terms as one, whose gradients then share their work."""
@@ -183,7 +181,3 @@ class _Cones:
     def constraint(self) -> Nonlinear:
         count = len(self.z.offset) // self.size
         return Nonlinear(self, np.zeros(count), np.full(count, np.inf), self.jacobian)
-
-
-def _dense(matrix: Array | sparse.csr_array) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

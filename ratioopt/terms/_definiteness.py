@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.tolerances import DENSE_LIMIT, PROBE_SEED
-from ratioopt._numerics.linalg import eigh
+from ratioopt._numerics.linalg import dense, eigh
 from ratioopt._numerics.rank import eigenvalue_noise, exceeds, unit_diagonal
 
 Matrix: TypeAlias = Array | sparse.csr_array
@@ -42,14 +42,14 @@ def is_semidefinite(A: Matrix, precision: float) -> bool:
         return False
     if _stays_sparse(A):
         return _sparse_root(A, precision) is not None
-    return exceeds(unit_diagonal(_dense(A))[0], -eigenvalue_noise(len(diagonal), precision))
+    return exceeds(unit_diagonal(dense(A))[0], -eigenvalue_noise(len(diagonal), precision))
 
 
 def convex_root(A: Matrix, precision: float) -> Matrix | None:
     """R for which ``R.T @ R - A`` is semidefinite, and 0 if A is; or None if A is too large."""
     if _stays_sparse(A):
         return _sparse_root(A, precision)
-    scaled, units = unit_diagonal(_dense(A))
+    scaled, units = unit_diagonal(dense(A))
     noise = eigenvalue_noise(len(units), precision)
     if exceeds(scaled, noise):
         return np.linalg.cholesky(scaled).T * units
@@ -61,10 +61,6 @@ def convex_root(A: Matrix, precision: float) -> Matrix | None:
 
 def _stays_sparse(A: Matrix) -> bool:
     return not isinstance(A, np.ndarray) and A.shape[0] > DENSE_LIMIT
-
-
-def _dense(A: Matrix) -> Array:
-    return A if isinstance(A, np.ndarray) else A.toarray()
 
 
 def _sparse_root(A: sparse.csr_array, precision: float) -> sparse.csr_array | None:

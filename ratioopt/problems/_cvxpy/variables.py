@@ -12,6 +12,7 @@ from scipy import sparse
 from ratioopt._conic import Expression
 from ratioopt._core.arrays import Array, Variable, arrays_of, as_double
 from ratioopt._core.errors import InputError
+from ratioopt._numerics.linalg import dense
 from ratioopt.domains import Euclidean
 from ratioopt.domains._constraints import Between
 from ratioopt.domains._packing import Packing
@@ -29,14 +30,10 @@ _WRAPS = {
 }
 
 
-def dense(value: Any) -> Array:
-    return as_double(value.toarray() if sparse.issparse(value) else value)
-
-
 def evaluated(expression: Node) -> Array:
     """Its value, which is NaN outside its domain."""
     try:
-        return dense(expression.value)
+        return as_double(dense(expression.value))
     except (ValueError, ZeroDivisionError):  # as from a singular matrix
         return np.full(expression.shape, np.nan)
 
@@ -44,7 +41,7 @@ def evaluated(expression: Node) -> Array:
 def value_of(node: Node) -> Array:
     if isinstance(node, cp.Expression) and any(p.value is None for p in node.parameters()):
         raise InputError(f"The cvxpy parameter in {node} has no value. Set its .value.")
-    return dense(node.value if isinstance(node, cp.Expression) else node)
+    return as_double(dense(node.value if isinstance(node, cp.Expression) else node))
 
 
 class Entries(Packing):
