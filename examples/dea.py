@@ -17,4 +17,9 @@ weights = Constrained(Box(0, np.inf, shape=4), no_score_above_one)
 
 for unit, (made, used) in enumerate(zip(outputs, inputs, strict=True)):
     result = solve(LinearFractional([*made, 0, 0], [0, 0, *used], weights, sense="max"))
-    print(f"library {unit}: efficiency {result.ratio:.4f}, certified: {result.certified}")
+    # The units whose constraints have a price are the peers that this one is measured against.
+    peers = result.multipliers[0] * result.denominator
+    blend = " + ".join(
+        f"{share:.2f} of library {k}" for k, share in enumerate(peers) if share > 1e-9
+    )
+    print(f"library {unit}: efficiency {result.ratio:.4f}, beside {blend}")
