@@ -29,7 +29,25 @@ PENALTIES = [
     ("cvar", {"level": 0.8}, lambda z: np.sort(z, axis=None)[-3:].mean()),
     ("cvar", {"level": 0.9}, lambda z: np.sort(z, axis=None)[-2:] @ [0.5, 1] / 1.5),
     ("cvar", {"level": 0.0}, np.mean),
+    ("l2p", {"p": 1.3}, lambda z: (np.linalg.norm(z, axis=1) ** 1.3).sum()),
+    ("top_k", {"k": 4}, lambda z: np.sort(np.abs(z), axis=None)[-4:].sum()),
 ]
+OF_A_LENGTH = [
+    ("capped", {"cap": 0.8}, lambda s: np.minimum(s, 0.8)),
+    ("l2p", {"p": 0.5}, np.sqrt),
+    ("l2p", {"p": 0.1}, lambda s: s**0.1),
+]
+
+
+@pytest.mark.parametrize(("name", "options", "penalty"), OF_A_LENGTH)
+@pytest.mark.parametrize("step", [0.05, 1.0, 3.0])
+def test_a_prox_that_is_not_convex_beats_a_whole_grid(name, options, penalty, step):
+    lengths, grid = np.linspace(0, 4, 81), np.linspace(0, 4, 801)[:, None]
+    z = registry.proximal[name](lengths[:, None] * [0.6, -0.8], step, **options)
+    found = z @ [0.6, -0.8]
+    assert np.allclose(z, found[:, None] * [0.6, -0.8])
+    least = (penalty(grid) + (grid - lengths) ** 2 / (2 * step)).min(axis=0)
+    assert np.all(penalty(found) + (found - lengths) ** 2 / (2 * step) <= least + 1e-12)
 
 
 @pytest.mark.parametrize(("name", "options", "penalty"), PENALTIES)
@@ -67,7 +85,7 @@ def test_a_projection_is_the_nearest_member(name, options, shape, contains, rng,
 
 
 def test_every_registered_operator_is_tested():
-    assert {row[0] for row in PENALTIES} == set(registry.proximal)
+    assert {row[0] for row in PENALTIES + OF_A_LENGTH} == set(registry.proximal)
     assert {row[0] for row in SETS} == set(registry.projections)
 
 

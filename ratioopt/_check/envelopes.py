@@ -102,6 +102,8 @@ def _enveloped(
 def _is_kinked(term: Term, x: Array) -> bool:
     if not isinstance(term, Penalty) or term.differentiable or isinstance(term.of, Constant):
         return False
+    if term.prox is None:
+        return False
     if not isinstance(of := term.of, Residual):
         return True
     # A residual is as large as the data, so it is formed only where a row of it nearly vanishes.

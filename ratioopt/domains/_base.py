@@ -46,6 +46,7 @@ class Domain(ABC):
     convex = False
     orthonormal = False
     _is_searched = False  # whether the built-in problems on it try every change themselves
+    _solver: str | None = None  # that of a set which needs a search of its own, with its own starts
     # The set as constraints on ``x.ravel()``, unless it is known only by its projection.
     _constraint_data: Constraints | None = None
 

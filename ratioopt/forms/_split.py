@@ -55,6 +55,8 @@ def split_obstacle(objective: Sum, domain: Domain) -> str | None:
             return f"its x step would factorise a {n} x {n} matrix, and the limit is {DENSE_LIMIT}"
     for _, term in objective.terms:
         of = getattr(term, "of", None)
+        if isinstance(term, Penalty) and term.prox is None and not isinstance(of, Constant):
+            return f"{term} has no prox"
         if of and not term.differentiable and not isinstance(of, _SPLIT_MAPS):
             return f"its x step has no closed form for the map {of}"
         if isinstance(of, Residual) and _ARRAYS * 8.0 * of.rows.shape[0] * p > memory_limit():

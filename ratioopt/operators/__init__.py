@@ -18,15 +18,18 @@ from ratioopt.operators._projections import (
     project_stiefel,
 )
 from ratioopt.operators._proximal import (
+    prox_capped,
     prox_cvar,
     prox_hinge,
     prox_huber,
     prox_l1,
     prox_l2,
+    prox_l2p,
     prox_l21,
     prox_max,
     prox_nuclear,
     prox_squared_l2,
+    prox_top_k,
 )
 
 __all__ = [
@@ -38,13 +41,16 @@ __all__ = [
     "project_simplex",
     "project_sphere",
     "project_stiefel",
+    "prox_capped",
     "prox_cvar",
     "prox_hinge",
     "prox_huber",
     "prox_l1",
     "prox_l2",
+    "prox_l2p",
     "prox_l21",
     "prox_max",
     "prox_nuclear",
     "prox_squared_l2",
+    "prox_top_k",
 ]

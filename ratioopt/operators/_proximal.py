@@ -11,6 +11,8 @@ from ratioopt._core.errors import InputError
 from ratioopt._numerics.linalg import svd
 from ratioopt.registry import proximal
 
+_NEWTON_STEPS, _CONVERGED = 50, 1e-9  # the step after one this short would be below rounding
+
 
 def _operand(v: ArrayLike, step: float) -> Array:
     if not step >= 0:
@@ -75,6 +77,58 @@ def prox_huber(v: ArrayLike, step: float, *, delta: float = 1.0) -> Array:
     v = _operand(v, step)
     lengths = np.sqrt(squared_row_norms(v))
     return scale_rows(np.maximum(_kept_share(lengths, step * delta), 1 / (1 + step)), v)
+
+
+@proximal.register("capped")
+def prox_capped(v: ArrayLike, step: float, *, cap: float = 1.0) -> Array:
+    r"""The prox of $\sum_i \min(\lVert z_i \rVert_2, \text{cap})$: shrink a row, or keep it."""
+    v = _operand(v, step)
+    lengths = np.sqrt(squared_row_norms(v))
+    edge = cap + step / 2 if step < 2 * cap else np.sqrt(2 * step * cap)
+    return scale_rows(np.maximum(_kept_share(lengths, step), lengths > edge), v)
+
+
+@proximal.register("l2p")
+def prox_l2p(v: ArrayLike, step: float, *, p: float = 0.5) -> Array:
+    r"""The prox of $\sum_i \lVert z_i \rVert_2^p$, for $0 < p \le 2$.
+
+    Below 1 it jumps: a row is either 0, or at least $(2 t (1 - p))^{1 / (2 - p)}$ long.
+    """
+    v = _operand(v, step)
+    if not 0 < p <= 2:
+        raise InputError(f"p must be above 0 and at most 2, not {p!r}.")
+    if p == 1 or not step:
+        return prox_l21(v, step)
+    lengths = np.sqrt(squared_row_norms(v))
+    shortest = (2 * step * (1 - p)) ** (1 / (2 - p)) if p < 1 else 0.0
+    kept = lengths > (shortest * (2 - p) / (2 - 2 * p))
+    # The kept share s solves s + c s^(p - 1) = 1. That is convex in log s, so Newton's steps fall
+    # to the largest root from any point above it.
+    log_c = kept * (np.log(step * p) + (p - 2) * np.log(np.where(kept, lengths, 1.0)))
+    log_s = np.minimum(log_c / (1 - p), 0.0) if p > 1 else 0 * log_c
+    for _ in range(_NEWTON_STEPS):
+        share, pull = np.exp(log_s), np.exp(log_c + (p - 1) * log_s) * kept
+        log_s = log_s - (change := (share + pull - 1) / (share + (p - 1) * pull))
+        if np.abs(change).max() < _CONVERGED:
+            break
+    return scale_rows(np.exp(log_s) * kept, v)
+
+
+@proximal.register("top_k")
+def prox_top_k(v: ArrayLike, step: float, *, k: int = 1) -> Array:
+    """The prox of the sum of the `k` largest magnitudes."""
+    v = _operand(v, step)
+    return v - step * top_k_slope(v, step, k) if step else v.copy()
+
+
+def top_k_slope(v: Array, step: float, k: int) -> Array:
+    """The nearest array to v / step whose magnitudes are at most 1, and add up to at most k."""
+    sizes = np.abs(v)
+    shares = np.minimum(sizes / step, 1.0)
+    if shares.sum() > k:
+        edge = np.partition(sizes, -k, axis=None)[-k]
+        shares = k * tail_weights((sizes - edge) / (k * step), k)
+    return shares * (v / np.where(sizes > 0, sizes, 1.0))
 
 
 @proximal.register("nuclear")

@@ -12,6 +12,7 @@ from ratioopt.terms._increasing import CVaR, Hinge, Max
 from ratioopt.terms._maps import Constant, Identity, Linear, Map, Residual
 from ratioopt.terms._penalties import L1, L2, L21, Huber, Nuclear, Penalty, RowPenalty, SquaredL2
 from ratioopt.terms._polynomials import Dot, Quadratic
+from ratioopt.terms._sparsity import Capped, L2p, TopK
 from ratioopt.terms._stack import Stack
 
 __all__ = [
@@ -19,11 +20,13 @@ __all__ = [
     "L2",
     "L21",
     "CVaR",
+    "Capped",
     "Constant",
     "Dot",
     "Hinge",
     "Huber",
     "Identity",
+    "L2p",
     "Linear",
     "Map",
     "Max",
@@ -36,4 +39,5 @@ __all__ = [
     "Stack",
     "Sum",
     "Term",
+    "TopK",
 ]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ratioopt._conic import Expression, NoConicForm, Programme
 from ratioopt._core.alignment import Labels, labels_of
-from ratioopt._core.arrays import TINY, Array, inner, norm, squared_row_norms
+from ratioopt._core.arrays import TINY, Array, inner, norm, scale_rows, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_positive, as_weights
 from ratioopt._numerics.linalg import svd
@@ -65,7 +65,7 @@ class Penalty(Term, ABC):
                 f"{type(self).__name__} takes a map, not {type(of).__name__}. Terms do not nest; "
                 "for a matrix A, write Linear(A)."
             )
-        if self.prox is None:
+        if self.prox is None and not isinstance(self, RowPenalty):
             raise InputError(f"{type(self).__name__} has no prox. Define it, or name one.")
         self.of = of or Identity()
         if isinstance(self.prox, str):
@@ -86,9 +86,12 @@ class Penalty(Term, ABC):
 
     def _tested(self, domain: Domain) -> Self:
         """Without a conic form, only its author's word says that it is convex, so test that."""
-        if self._has_conic() or self._own_curvature != "convex" or not domain.convex:
+        if self._has_conic() or self._own_curvature != "convex":
             return self
-        if bends_down(self.value, self.of.output_shape(domain)):
+        # A proof by tangent planes takes them from the prox.
+        if self.prox is None or (
+            domain.convex and bends_down(self.value, self.of.output_shape(domain))
+        ):
             (self := copy.copy(self))._own_curvature = "unknown"
         return self
 
@@ -199,7 +202,7 @@ class _Smoothed(Term):
 class RowPenalty(Penalty):
     r"""A sum over the rows of z of a function of the row norm $n_i$ that is concave in $n_i^2$.
 
-    A subclass gives `of_norms`, `row_weights` and `prox`, and so gains `Reweighted` as well.
+    A subclass gives `of_norms` and `row_weights`, and so gains `Reweighted`. `ADMM` needs `prox`.
     The entries of a vector count as its rows.
     """
 
@@ -217,6 +220,12 @@ class RowPenalty(Penalty):
 
     def _floored(self, norms: Array, floor: float) -> Array:
         return np.maximum(norms, floor)
+
+    def _slope(self, z: Array, smoothing: float) -> Array:
+        if self.prox is not None and self._own_curvature == "convex":
+            return super()._slope(z, smoothing)
+        norms = self._floored(np.sqrt(squared_row_norms(z)), smoothing)
+        return scale_rows(2 * self.row_weights(norms), z)
 
     def _drop(self, whole: Array, left: Array, captured: Array) -> float:
         """``of_norms(whole) - of_norms(left)``, where ``captured = whole**2 - left**2``."""

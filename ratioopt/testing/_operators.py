@@ -65,10 +65,11 @@ def penalty_checks(
     penalty: Penalty, shape: tuple[int, ...], rng: np.random.Generator
 ) -> list[Faults]:
     name = type(penalty).__name__
-    checks = [
-        _prox_faults(f"{name}.prox", penalty.prox, penalty.value, shape, rng),
-        _convexity_faults(name, penalty.value, shape, rng),
-    ]
+    checks = []
+    if penalty.prox is not None:
+        checks.append(_prox_faults(f"{name}.prox", penalty.prox, penalty.value, shape, rng))
+        if penalty._own_curvature == "convex":
+            checks.append(_convexity_faults(name, penalty.value, shape, rng))
     if isinstance(penalty, RowPenalty):
         checks.append(_weight_faults(name, penalty, shape[0], rng))
     return checks
@@ -144,7 +145,10 @@ def _convexity_faults(
         for b in (3 * a, 0 * a, rng.standard_normal(shape)):
             chord = (value(a) + value(b)) / 2
             if value((a + b) / 2) > chord + 1e-10 * abs(chord):
-                yield f"{name}.value is not convex: it rises above a chord."
+                yield (
+                    f"{name}.value is not convex: it rises above a chord. If that is meant, set "
+                    'curvature = "unknown".'
+                )
 
 
 def _weight_faults(name: str, penalty: RowPenalty, count: int, rng: np.random.Generator) -> Faults:
