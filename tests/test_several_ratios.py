@@ -80,7 +80,7 @@ def test_max_min_sinr_is_the_perron_solution(n, style):
     result = solve(sinr(WorstRatio, n, 0, style))
     assert result.ratio == pytest.approx(perron(n, 0), rel=1e-8)
     np.testing.assert_allclose(result.ratios, result.ratio, rtol=1e-6)
-    assert result.certified == (style != "methods")
+    assert result.certified
     assert result.n_iter < 12
 
 

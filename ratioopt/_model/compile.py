@@ -12,6 +12,7 @@ from ratioopt._core.inputs import holds_complex
 from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._model.declaration import FORMS, Problem, side, sign_of, vector_side
 from ratioopt._model.model import Model, Span
+from ratioopt._model.recordings import recordings
 from ratioopt._numerics.autodiff import LIBRARIES
 from ratioopt.domains import Domain, SmoothDomain
 from ratioopt.domains._moves import is_isolated
@@ -42,11 +43,14 @@ def reduced_model(problem: Problem, x0: object) -> Model:
 def model_of(problem: Problem, packing: Packing | None = None) -> Model:
     """That of the problem as it stands."""
     packing, labels, kind = packing or _packing(problem), _labels(problem), problem._kind
+    tapes = recordings(problem, packing)
     if kind == "ratio":
         above, below = (side(problem, name, packing, labels) for name in _PARTS)
     else:
         rows = Labels()
-        above, below = (vector_side(problem, name, packing, labels, rows) for name in _PARTS)  # type: ignore[assignment]
+        above, below = (
+            vector_side(problem, name, packing, labels, rows, tapes.get(name)) for name in _PARTS
+        )  # type: ignore[assignment]
     return Model(
         problem=problem,
         kind=kind,
@@ -54,6 +58,7 @@ def model_of(problem: Problem, packing: Packing | None = None) -> Model:
         numerator=above,
         denominator=below,
         combine=problem._combined(),
+        recordings=tapes,
         packing=packing,
         constraints=packing.domain._constraint_data,
         hooks=frozenset(filter(problem._gives, _HOOKS)),

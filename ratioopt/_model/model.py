@@ -1,7 +1,7 @@
 """All that a solve knows of its problem, and the way back to the user's own variables."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,6 +11,7 @@ from ratioopt._core.arrays import Array, Variable, arrays_of, norm
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._model.declaration import Problem
 from ratioopt._model.structure import Structure
+from ratioopt._tape import Tape, Unrecorded
 from ratioopt.domains import Domain
 from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._packing import Packing, conformed
@@ -62,6 +63,9 @@ class Model:
         The feasible set as data, unless it is known only by its projection.
     hooks : frozenset of str
         Those that the problem has of its own.
+    recordings : dict
+        For each of "numerator", "denominator" and "combine" that is a method, its tape or why it
+        has none. The first two are functions of v, and the last of the ratios.
     engine : str or None
         For a model that only a cone programme can solve, the engine that is to.
     """
@@ -75,6 +79,7 @@ class Model:
     constraints: Constraints | None
     hooks: frozenset[str] = frozenset()
     combine: Function | None = None
+    recordings: Mapping[str, Tape | Unrecorded] = field(default_factory=dict)
     span: Span | None = None
     engine: str | None = None
 
@@ -85,6 +90,10 @@ class Model:
     @property
     def domain(self) -> Domain:
         return self.packing.domain
+
+    def tape(self, name: str) -> Tape | None:
+        """That of "numerator", "denominator" or "combine", if it is a method and was recorded."""
+        return found if isinstance(found := self.recordings.get(name), Tape) else None
 
     @cached_property
     def structure(self) -> Structure:

@@ -1,0 +1,73 @@
+"""The steps of a call in progress."""
+
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ratioopt._core.arrays import Array
+from ratioopt._tape.operations import OPERATIONS, Step
+from ratioopt._tape.tape import hashable
+
+# A longer tape comes from a loop over entries, and would take longer to read than to solve.
+MOST_STEPS = 20_000
+
+
+class Unrecordable(Exception):
+    """Ends the call. The recorder keeps the reason too, since the method may catch this."""
+
+
+class Recorder:
+    """Holds each step with its value at a sample x, from which shapes and types follow."""
+
+    def __init__(self, sample: Array) -> None:
+        self.steps, self.values = [Step("input", (), (), sample.shape, False)], [sample]
+        self.constants: list[Array] = []
+        self.obstacle: str | None = None
+        self._known: dict[Hashable, int] = {}
+        self._given: list[object] = []  # kept alive, so that no other array takes their ids
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.obstacle = self.obstacle or reason
+        raise Unrecordable(reason)
+
+    def constant(self, given: Any, ndim: int = 0) -> int:
+        """The place of a copy of some data, with leading axes of length 1 up to `ndim`."""
+        value = np.asarray(given)
+        if value.dtype.kind not in "biufc" or isinstance(given, np.matrix | np.ma.MaskedArray):
+            self.refuse(f"it uses data of the type {type(given).__name__}")
+        key = id(given), ndim
+        if value.ndim and (place := self._known.get(key)) and (self.values[place] == value).all():
+            return place
+        value = np.array(value, complex if value.dtype.kind == "c" else float, ndmin=ndim)
+        self._given.append(given)
+        self.constants.append(value)
+        step = Step(
+            "constant", (), (), value.shape, value.dtype.kind == "c", len(self.constants) - 1
+        )
+        return self._append(key, step, value)
+
+    def apply(
+        self, name: str, operands: tuple[int, ...], parameter: Any = None, shape: tuple = ()
+    ) -> int:
+        """The place of an operation's result. Only a reshape needs to be told its `shape`."""
+        key = name, operands, hashable(parameter), shape
+        if key in self._known:
+            return self._known[key]
+        values = [self.values[i] for i in operands]
+        shapes = tuple([value.shape for value in values])
+        value = OPERATIONS[name].value(
+            Step(name, operands, shapes, shape, False, parameter), *values
+        )
+        if not value.size:
+            self.refuse("it makes an empty array")
+        step = Step(name, operands, shapes, value.shape, value.dtype.kind == "c", parameter)
+        return self._append(key, step, value)
+
+    def _append(self, key: Hashable, step: Step, value: Array) -> int:
+        if len(self.steps) > MOST_STEPS:
+            self.refuse(f"it takes more than {MOST_STEPS:,} operations")
+        self.steps.append(step)
+        self.values.append(value)
+        self._known[key] = len(self.steps) - 1
+        return len(self.steps) - 1

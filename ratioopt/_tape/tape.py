@@ -1,0 +1,161 @@
+"""A recorded function, and its replay."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from ratioopt._core.arrays import Array
+from ratioopt._tape.operations import OPERATIONS, Step
+
+# Two orders of the same arithmetic agree to this share, unless the terms cancel.
+_AGREES = 1e-9
+
+
+class Tape:
+    """
+    Attributes
+    ----------
+    steps : tuple of Step
+    constants : tuple of ndarray
+        Private copies of the data, in double precision.
+    """
+
+    def __init__(self, steps: Sequence[Step], constants: Sequence[Array]) -> None:
+        self.steps, self.constants = tuple(steps), tuple(constants)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.steps[-1].shape
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for tapes that differ only in the values of their constants."""
+        return tuple((*step[:-1], hashable(step.parameter)) for step in self.steps)
+
+    def constant(self, place: int) -> Array | None:
+        """The value of a step, if it is a constant."""
+        step = self.steps[place]
+        return self.constants[step.parameter] if step.operation == "constant" else None
+
+    def until(self, place: int) -> "Tape":
+        """The tape of one step, without the steps that it does not need."""
+        needed = {0, place}
+        for i in range(place, 0, -1):
+            if i in needed:
+                needed.update(self.steps[i].operands)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        steps: list[Step] = []
+        constants: list[Array] = []
+        for old in moved:
+            name, operands, shapes, shape, is_complex, parameter = self.steps[old]
+            if name == "constant":
+                constants.append(self.constants[parameter])
+                parameter = len(constants) - 1
+            operands = tuple([moved[i] for i in operands])
+            steps.append(Step(name, operands, shapes, shape, is_complex, parameter))
+        return Tape(steps, constants)
+
+    def values(self, x: Array, constants: Sequence[Array] | None = None) -> list[Array]:
+        """The value of every step."""
+        constants, values = self.constants if constants is None else constants, [x]
+        for step in self.steps[1:]:
+            if step.operands:
+                operands = [values[i] for i in step.operands]
+                values.append(OPERATIONS[step.operation].value(step, *operands))
+            else:
+                values.append(constants[step.parameter])
+        return values
+
+    def __call__(self, x: Array, constants: Sequence[Array] | None = None) -> Array:
+        return self._result(self.values(x, constants))
+
+    def vjp(
+        self, x: Array, constants: Sequence[Array] | None = None
+    ) -> tuple[Array, Callable[[ArrayLike], Array]]:
+        """The value, and a map from weights on it to the gradient of the weighted sum."""
+        values = self.values(x, constants)
+        return self._result(values), lambda weights: self.pull_back(values, weights)
+
+    def pull_back(self, values: Sequence[Array], weights: ArrayLike) -> Array:
+        """The gradient of the weighted result, given the `values` of all steps."""
+        pulled = {len(values) - 1: np.zeros(values[-1].shape) + weights}
+        for place, step, pull, targets in self._backward:
+            g, operands = pulled.pop(place), [values[i] for i in step.operands]
+            for i, target, axes, is_real in targets:
+                part = pull(step, i, g, values[place], *operands)
+                part = part.sum(axes, keepdims=True) if axes else part
+                part = part.real if is_real else part
+                pulled[target] = pulled[target] + part if target in pulled else part
+        return pulled[0] if 0 in pulled else np.zeros(values[0].shape)
+
+    def jacobian(self, x: Array) -> Array:
+        """The derivative of the flat result by the flat x."""
+        size = int(np.prod(self.shape))
+        pull_back = self.vjp(np.broadcast_to(x, (size, *x.shape)))[1]
+        return pull_back(np.eye(size).reshape(size, *self.shape)).reshape(size, -1)
+
+    def agrees(self, x: Array, given: ArrayLike) -> bool:
+        """Whether `given`, the function's own value at x, is the tape's up to rounding."""
+        values, theirs = self.values(x), np.real(given)
+        ours = values[-1]
+        if theirs.shape != ours.shape:
+            return False
+        same = (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))
+        error = np.where(same, 0.0, np.abs(theirs - ours))
+        if (error <= _AGREES * np.abs(ours)).all() or not error.any():
+            return True
+        return bool(error.max() <= _AGREES * self._size_of_terms(values))
+
+    def _size_of_terms(self, values: Sequence[Array]) -> float:
+        """How far the result can move if every entry of x changes by its own size."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], self.shape)
+        return float(np.nansum(np.abs(self.pull_back(values, signs) * values[0])))
+
+    def _result(self, values: Sequence[Array]) -> Array:
+        if self.steps[-1].operation != "constant":
+            return values[-1]
+        lead = values[0].shape[: values[0].ndim - len(self.steps[0].shape)]
+        return np.broadcast_to(values[-1], lead + self.shape)
+
+    @cached_property
+    def _backward(self) -> list[tuple[int, Step, Callable[..., Array], list[tuple]]]:
+        """For each step from the last: which operands vary, and along which axes they broadcast."""
+        return [
+            (place, step, OPERATIONS[step.operation].pull, self._targets(step))
+            for place, step in reversed(list(enumerate(self.steps)))
+            if step.operands
+        ]
+
+    def _targets(self, step: Step) -> list[tuple]:
+        paired = len(step.operands) == 2 and step.operation != "concatenate"
+        axes = range(-len(step.shape), -2 if step.operation in ("matmul", "solve") else 0)
+        return [
+            (
+                i,
+                place,
+                tuple(k for k in axes if paired and operand.shape[k] != step.shape[k]),
+                not operand.is_complex,
+            )
+            for i, place in enumerate(step.operands)
+            if (operand := self.steps[place]).operation != "constant"
+        ]
+
+    def __reduce__(self) -> tuple:
+        return Tape, (self.steps, self.constants)
+
+
+def hashable(parameter: object) -> Hashable:
+    if isinstance(parameter, np.ndarray):
+        return parameter.shape, parameter.tobytes()
+    if isinstance(parameter, sparse.csr_array):
+        parts = parameter.data, parameter.indices, parameter.indptr
+        return parameter.shape, *(part.tobytes() for part in parts)
+    return parameter
+
+
+def stacked_constants(tapes: Sequence[Tape]) -> list[Array]:
+    """The constants of tapes with one key, each with a first axis over the tapes."""
+    return [np.array(each) for each in zip(*(tape.constants for tape in tapes), strict=True)]
