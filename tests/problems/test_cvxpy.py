@@ -225,3 +225,18 @@ def test_a_diagonal_variable():
     D = cp.Variable((3, 3), diag=True)
     result = solve(CvxpyRatio(cp.trace(D), 1 + D[0, 0], [cp.diag(D) >= 1, cp.diag(D) <= 2]))
     np.testing.assert_allclose(result.x, np.diag([2, 1, 1]), atol=1e-7)
+
+
+def test_a_finite_set_equals_enumeration():
+    y, values = cp.Variable(2), [-1, 0.5, 4]
+    rules = [cp.FiniteSet(y, values), cp.sum(y) <= 5]
+    problem = CvxpyRatio(y[0] + 3 * y[1], 6 + y[0] + y[1], rules, sense="max")
+    best = max((a + 3 * b) / (6 + a + b) for a in values for b in values if a + b <= 5)
+    for x0 in (None, [0.5, 0.5]):
+        assert_certified(solve(problem, x0=x0), best, "max")
+
+
+def test_an_atom_that_holds_variables_of_its_own():
+    y, s = cp.Variable(), cp.Variable(nonneg=True)
+    problem = CvxpyRatio(cp.perspective(cp.square(y), s) + s, 1, [y >= 2, s <= 9])
+    assert solve(problem).ratio == pytest.approx(4, rel=1e-7)

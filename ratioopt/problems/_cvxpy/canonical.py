@@ -11,7 +11,6 @@ from ratioopt._conic import Expression, Multipliers, Programme
 from ratioopt._conic.cones import Cone
 from ratioopt._conic.programme import Block
 from ratioopt._core.arrays import Array
-from ratioopt._core.errors import SolverMismatchError
 from ratioopt.domains._constraints import Between
 from ratioopt.problems._cvxpy.variables import Node
 
@@ -28,8 +27,6 @@ class Canonical:
     def __init__(self, v: cp.Variable, constraints: list[Node], convex: list[Node]) -> None:
         epigraphs = [each <= 0 for each in convex]
         problem = cp.Problem(cp.Minimize(0 * cp.sum(v)), constraints + epigraphs)
-        if problem.is_mixed_integer() or any(isinstance(c, cp.FiniteSet) for c in constraints):
-            raise SolverMismatchError("State a FiniteSet by boolean variables, one for each value.")
         data, self._chain, self._inverse = problem.get_problem_data(cp.CLARABEL, solver_opts={})
         dims, (self._m, self._width) = data["dims"], data["A"].shape
         # cvxpy's way back from a solver's answer shows where each variable and constraint went.

@@ -26,10 +26,11 @@ if TYPE_CHECKING:
 
 def cvxpy_model(problem: "CvxpyRatio", inner: object) -> Model:
     with CVXPY_LOCK:
-        entries = Entries(problem.variables)
+        sets = [each for each in problem.constraints if isinstance(each, cp.FiniteSet)]
+        entries = Entries(problem.variables, sets)
         parts = [entries.copy(part) for part in (problem.numerator, problem.denominator)]
         parts = [cp.reshape(part, (part.size,), order="C") for part in parts]
-        stated = [entries.copy(each) for each in problem.constraints]
+        stated = [entries.copy(each) for each in problem.constraints if each not in sets]
         sides = [*parts, *(side for each in stated for side in each.args)]
         domains = [each for side in sides for each in side.domain if each.is_dcp()]
         # An atom's cones imply most of its domain, but not all, as for a power.

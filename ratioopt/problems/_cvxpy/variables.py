@@ -54,7 +54,10 @@ class Entries(Packing):
         What the variables' attributes ask beyond `limits`.
     """
 
-    def __init__(self, variables: list[cp.Variable]) -> None:
+    def __init__(self, variables: list[cp.Variable], sets: list[cp.FiniteSet]) -> None:
+        # A finite set is stated by a boolean for each entry and value, which the user never sees.
+        choices = [cp.Variable((each.expre.size, each.vec.size), boolean=True) for each in sets]
+        self._shown, variables = len(variables), variables + choices
         self._variables, self._bases = variables, [_basis(each) for each in variables]
         ends = np.cumsum([0, *(basis.shape[1] for basis in self._bases)])
         self._places, self.v = list(map(slice, ends, ends[1:])), cp.Variable(int(ends[-1]))
@@ -70,19 +73,28 @@ class Entries(Packing):
             )
             self.implied += [X >> 0] if variable.attributes["PSD"] else []
             self.implied += [X << 0] if variable.attributes["NSD"] else []
+        self._sets = [
+            (cp.vec(self.copy(each.expre), order="C"), value_of(each.vec).ravel()) for each in sets
+        ]
+        for (entries, values), choice in zip(self._sets, map(self.copy, choices), strict=True):
+            self.implied += [entries == choice @ values, cp.sum(choice, axis=1) == 1]
 
     def _each(self) -> Iterator[tuple[cp.Variable, sparse.csr_array, slice]]:
         return zip(self._variables, self._bases, self._places, strict=True)
 
     def unpack(self, v: Array) -> Variable:
         values = tuple((basis @ v[place]).reshape(x.shape) for x, basis, place in self._each())
-        return values if len(values) > 1 else values[0]
+        return values[: self._shown] if self._shown > 1 else values[0]
 
     def pack(self, x: Variable) -> Array:
-        pairs = zip(self._bases, arrays_of(x), strict=True)
-        return np.concatenate(
-            [(np.ravel(a) @ S.conj()).real / abs(S).sum(axis=0) for S, a in pairs]
-        )
+        v = np.zeros(self.v.size)
+        for (_, basis, place), a in zip(self._each(), arrays_of(x), strict=False):
+            v[place] = (np.ravel(a) @ basis.conj()).real / abs(basis).sum(axis=0)
+        for (entries, values), place in zip(self._sets, self._places[self._shown :], strict=True):
+            self.hold(v)
+            nearest = np.abs(entries.value[:, None] - values).argmin(axis=1)
+            v[place] = np.eye(len(values))[nearest].ravel()
+        return v
 
     def limits(self) -> tuple[list[Between], Array]:
         """The limits that the attributes set, and which entries of v are integers."""
@@ -112,7 +124,8 @@ class Entries(Packing):
         if isinstance(node, cp.Constant):
             return node
         within = {id(x) for arg in node.args for x in arg.variables()}
-        if within != set(map(id, node.variables())):  # it holds variables elsewhere than in args
+        # Some atoms hold variables elsewhere than in their arguments, as a perspective does.
+        if within != set(map(id, node.variables())) or hasattr(node, "f_recession"):
             new = [x for x in node.variables() if not any(x is old for old in self._foreign)]
             self.implied += [x == self.copy(x) for x in new]
             self._foreign += new
