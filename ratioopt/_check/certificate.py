@@ -56,7 +56,8 @@ class Search:
 
 
 def allowed_gap(objective: Objective, tol: float) -> float:
-    return _DISCRETE_GAP if objective.domain.discrete else max(tol, GAP)
+    exact = objective.domain.discrete and not objective.model.structure.integer
+    return _DISCRETE_GAP if exact else max(tol, GAP)
 
 
 def meets(objective: Objective, point: Point, proof: Proof | None, tol: float) -> bool:

@@ -86,6 +86,8 @@ def _explain(subproblem: Subproblem) -> Explanation:
 
 def _preference(subproblem: Subproblem) -> tuple[str, ...]:
     """The order in which "auto" tries the solvers on this problem."""
+    if subproblem.domain._solver:
+        return (subproblem.domain._solver,)
     structure = subproblem._model.structure
     first = next((names for holds, names in _TABLE if holds(structure, subproblem)), ())
     return *first, *_PREFERENCE
@@ -116,6 +118,7 @@ def _is_large_and_dense(structure: Structure, subproblem: Subproblem) -> bool:
 
 # The first row that holds for a problem's structure puts its solvers first.
 _TABLE: list[tuple[Callable[[Structure, Subproblem], bool], tuple[str, ...]]] = [
+    (lambda s, at: s.integer, ("convex", "local_search")),
     # Where autograd cannot follow the methods, a hand-written splitting is all that there is.
     (lambda s, at: _has_splitting(at) and _lacks_gradients(s, at), ("admm",)),
     (lambda s, at: _has_splitting(at), (*_SPECIAL, "admm")),

@@ -81,6 +81,8 @@ def _takes_complex(term: Term) -> bool:
     """A user's own term is trusted to suit the domain that the user gave it."""
     if isinstance(term, Penalty) and type(term.of) not in (Identity, Linear, Constant):
         return False
+    if isinstance(term, Penalty) and term.prox is None:
+        return False
     if isinstance(term, Quadratic):
         return not is_operator(term.A)
     return type(term) not in (Hinge, Max, CVaR)
