@@ -1,0 +1,294 @@
+"""Formulas in SCIP's variables, which NumPy can hold in arrays and compute with.
+
+SCIP's tolerances are absolute. So each variable, and each argument of a function, is divided by
+the size that it has at some sample points, and SCIP sees the same numbers in any units.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyscipopt
+
+from ratioopt._core.arrays import Array
+from ratioopt._search.base import Declined
+
+_NEAR = 100  # a size is at most this many times that at the best point, where the proof is tightest
+
+
+class Atom(NamedTuple):
+    """A variable or a nonlinear function, near 1 in size, with its values at the samples."""
+
+    expression: Any
+    samples: Array
+    lower: float = -math.inf
+    upper: float = math.inf
+
+
+def size_of(samples: Array) -> float:
+    """Between the magnitude at the best point, which comes first, and the usual one."""
+    sizes = np.abs(samples)
+    shown = sizes[np.isfinite(sizes) & (sizes > 0)]
+    usual, here = float(np.median(shown)) if len(shown) else 1.0, float(sizes[0])
+    return min(math.sqrt(here) * math.sqrt(usual), _NEAR * here) if 0 < here < math.inf else usual
+
+
+class Statement:
+    """A SCIP model, and the atoms of which formulas on it are linear combinations."""
+
+    def __init__(self, count: int) -> None:
+        self.scip, self.count = pyscipopt.Model(), count
+        self.scip.hideOutput()
+        self.atoms: list[Atom] = []
+        self._known: dict[Hashable, int] = {}
+
+    def constant(self, value: Formula | complex) -> Formula:
+        return value if isinstance(value, Formula) else Formula(self, {}, value)
+
+    def variable(
+        self,
+        samples: Array,
+        unit: float,
+        lower: float = -math.inf,
+        upper: float = math.inf,
+        *,
+        integer: bool = False,
+    ) -> Formula:
+        lower, upper = lower / unit, upper / unit
+        ends = (end if math.isfinite(end) else None for end in (lower, upper))
+        made = self.scip.addVar("", "I" if integer else "C", *ends)
+        self.atoms.append(Atom(made, samples / unit, lower, upper))
+        return Formula(self, {len(self.atoms) - 1: unit})
+
+    def atom(self, key: Hashable, make: Callable[[], Atom]) -> Formula:
+        if key not in self._known:
+            self.atoms.append(make())
+            self._known[key] = len(self.atoms) - 1
+        return Formula(self, {self._known[key]: 1.0})
+
+    def require(self, f: Formula, lower: float = 0.0, upper: float = math.inf) -> Any:
+        """Add lower <= f <= upper. An infinite limit is none."""
+        limits = [end for end in (lower, upper) if math.isfinite(end)]
+        unit = (f - min(limits, key=abs, default=0.0)).size
+        ends = ((end - f.constant) / unit if math.isfinite(end) else None for end in (lower, upper))
+        row = ((f - f.constant) / unit).expression
+        return self.scip.addCons(pyscipopt.ExprCons(row, *ends)) if limits else None
+
+    def total(self, formulas: Iterable[Formula | complex]) -> Formula:
+        terms: dict[int, Any] = {}
+        constant: Any = 0.0
+        for f in map(self.constant, formulas):
+            constant += f.constant
+            for i, c in f.terms.items():
+                terms[i] = terms.get(i, 0.0) + c
+        return Formula(self, terms, constant)
+
+
+class Formula:
+    """``constant + sum(coefficient * atom)``. The atoms are real, and the rest may be complex."""
+
+    __slots__ = "constant", "statement", "terms"
+
+    def __init__(self, statement: Statement, terms: dict[int, Any], constant: Any = 0.0) -> None:
+        self.statement, self.constant = statement, constant
+        self.terms = {i: c for i, c in terms.items() if c}
+
+    def _mapped(self, linear: Callable[[Any], Any]) -> Formula:
+        terms = {i: linear(c) for i, c in self.terms.items()}
+        return Formula(self.statement, terms, linear(self.constant))
+
+    @property
+    def _each(self) -> list[tuple[Any, Atom]]:
+        return [(c, self.statement.atoms[i]) for i, c in self.terms.items()]
+
+    @property
+    def samples(self) -> Array:
+        parts = (c * atom.samples for c, atom in self._each)
+        return sum(parts, np.full(self.statement.count, self.constant))
+
+    @property
+    def size(self) -> float:
+        """That of its terms, which do not cancel."""
+        parts = (abs(c * atom.samples) for c, atom in self._each)
+        return size_of(sum(parts, np.full(self.statement.count, abs(self.constant))))
+
+    @property
+    def least(self) -> float:
+        """What the limits of the atoms show."""
+        return float(
+            self.constant + sum(c * (a.lower if c > 0 else a.upper) for c, a in self._each)
+        )
+
+    @property
+    def expression(self) -> Any:
+        if not np.isfinite([self.constant, *self.terms.values()]).all():
+            raise Declined("its formulas hold a number that is not finite")
+        plain = [float(c) * a.expression for c, a in self._each if _is_polynomial(a)]
+        others = [float(c) * a.expression for c, a in self._each if not _is_polynomial(a)]
+        return sum(others, pyscipopt.quicksum(plain) + float(self.constant))
+
+    @property
+    def is_linear(self) -> bool:
+        return all(isinstance(atom.expression, pyscipopt.Variable) for _, atom in self._each)
+
+    @property
+    def is_complex(self) -> bool:
+        return any(isinstance(c, complex) for c in (self.constant, *self.terms.values()))
+
+    @property
+    def real(self) -> Formula:
+        return self._mapped(lambda c: c.real)
+
+    @property
+    def imag(self) -> Formula:
+        return self._mapped(lambda c: c.imag)
+
+    def conjugate(self) -> Formula:
+        return self._mapped(lambda c: c.conjugate())
+
+    def _argument(self, unit: float) -> tuple[int, Atom]:
+        """Itself in this unit. A linear function gets a variable, which SCIP can branch on."""
+        if self.is_complex:
+            raise Declined("it takes a power or a logarithm of a complex number, which SCIP lacks")
+        f, statement = self / unit, self.statement
+        if not f.constant and list(f.terms.values()) == [1.0]:
+            return next(iter(f.terms)), f._each[0][1]
+
+        def make() -> Atom:
+            ends, inside = (f.least, -(-f).least), f.expression
+            if f.is_linear:
+                inside = statement.scip.addVar(
+                    "", "C", *(e if math.isfinite(e) else None for e in ends)
+                )
+                statement.scip.addCons(inside == f.expression)
+            return Atom(inside, f.samples, *ends)
+
+        (place,) = statement.atom((f.constant, *sorted(f.terms.items())), make).terms
+        return place, statement.atoms[place]
+
+    @property
+    def _unit(self) -> float:
+        """A multiple of one atom stays that atom."""
+        alone = len(self.terms) == 1 and not self.constant
+        return abs(next(iter(self.terms.values()))) if alone else self.size
+
+    def _through(self, name: str, unit: float, lower: float = -math.inf) -> Formula:
+        """The function of that name, of itself in this unit."""
+        if not self.terms:
+            return self.statement.constant(getattr(np, name)(self.constant / unit))
+        place, inner = self._argument(unit)
+        function, values = getattr(pyscipopt, name, abs), getattr(np, name)(inner.samples)
+        return self.statement.atom(
+            (name, place), lambda: Atom(function(inner.expression), values, lower)
+        )
+
+    def __add__(self, other: Formula | complex) -> Formula:
+        return self.statement.total([self, other])
+
+    def __neg__(self) -> Formula:
+        return self._mapped(operator.neg)
+
+    def __sub__(self, other: Formula | complex) -> Formula:
+        return self + -other
+
+    def __rsub__(self, other: complex) -> Formula:
+        return -self + other
+
+    def __mul__(self, other: Formula | complex) -> Formula:
+        a, b = sorted([self, self.statement.constant(other)], key=lambda f: len(f.terms))
+        if not a.terms:
+            return b._mapped(lambda c: c * a.constant)
+        if a.is_complex or b.is_complex:
+            return a.real * b.real - a.imag * b.imag + (a.real * b.imag + a.imag * b.real) * 1j
+        if len(a.terms) == 1 and a.is_linear and b.is_linear and not a.constant:
+            # Written out, a quadratic form shows SCIP its curvature.
+            ((i, c),) = a.terms.items()
+            products = (self._product(i, j) * (c * d) for j, d in b.terms.items())
+            return self.statement.total([a * b.constant, *products])
+        units = a._unit, b._unit
+        return self._product(a._argument(units[0])[0], b._argument(units[1])[0]) * math.prod(units)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _product(self, i: int, j: int) -> Formula:
+        a, b = self.statement.atoms[i], self.statement.atoms[j]
+        lower = 0.0 if i == j or min(a.lower, b.lower) >= 0 else -math.inf
+
+        def make() -> Atom:
+            left, right = _whole(a), _whole(b)
+            return Atom(left**2 if i == j else left * right, a.samples * b.samples, lower)
+
+        return self.statement.atom(("product", min(i, j), max(i, j)), make)
+
+    def __truediv__(self, other: Formula | complex) -> Formula:
+        if not (other := self.statement.constant(other)).terms:
+            return self._mapped(lambda c: c / other.constant)
+        if other.is_complex:
+            return self * other.conjugate() / other.squared()
+        return self * other**-1.0
+
+    def __rtruediv__(self, other: complex) -> Formula:
+        return self.statement.constant(other) / self
+
+    def __pow__(self, p: float) -> Formula:
+        if not self.terms:
+            return self.statement.constant(np.power(self.constant, p))
+        if p in (1, 2):
+            return self * self if p == 2 else self
+        place, inner = self._argument(unit := self._unit)
+        lower = 0.0 if p % 2 != 1 or inner.lower >= 0 else -math.inf
+
+        def make() -> Atom:
+            return Atom(
+                pyscipopt.scip.buildGenExprObj(inner.expression) ** p, inner.samples**p, lower
+            )
+
+        return self.statement.atom((p, place), make) * np.power(unit, p)
+
+    def squared(self) -> Formula:
+        """The squared magnitude."""
+        return self.real * self.real + self.imag * self.imag
+
+    def __abs__(self) -> Formula:
+        if self.is_complex:
+            return self.squared() ** 0.5
+        return self if self.least >= 0 else self._through("abs", self._unit, 0.0) * self._unit
+
+    def exp(self) -> Formula:
+        if self.is_complex:
+            return self.real.exp() * (self.imag.cos() + self.imag.sin() * 1j)
+        centre = float(np.nan_to_num(self.samples[0], posinf=0.0, neginf=0.0))
+        return (self - centre)._through("exp", 1.0, 0.0) * np.exp(centre)
+
+    def log(self) -> Formula:
+        return self._through("log", self._unit) + math.log(self._unit)
+
+    def sin(self) -> Formula:
+        return self._through("sin", 1.0, -1.0)
+
+    def cos(self) -> Formula:
+        return self._through("cos", 1.0, -1.0)
+
+    def log1p(self) -> Formula:
+        return (self + 1.0).log()
+
+    def expm1(self) -> Formula:
+        return self.exp() - 1.0
+
+    def tanh(self) -> Formula:
+        return 1.0 - 2.0 / ((self * 2.0).exp() + 1.0)
+
+
+def _is_polynomial(atom: Atom) -> bool:
+    return isinstance(atom.expression, pyscipopt.Expr)
+
+
+def _whole(atom: Atom) -> Any:
+    """As a factor that pyscipopt does not multiply out."""
+    if isinstance(atom.expression, pyscipopt.Variable):
+        return atom.expression
+    return pyscipopt.scip.buildGenExprObj(atom.expression)
