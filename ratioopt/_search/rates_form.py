@@ -7,7 +7,7 @@ from ratioopt._core.tolerances import FEASIBLE, NO_LIMIT
 from ratioopt._model import Model
 from ratioopt._search.base import Declined
 from ratioopt._search.rates_bounds import Rates, Rows
-from ratioopt._search.rates_reading import NO_RATES, Logarithm, Quotient, Reading
+from ratioopt._search.rates_reading import LOGARITHMS, NO_RATES, Logarithm, Quotient, Reading
 from ratioopt.domains._constraints import Constraints
 
 # A gain this small a share of its row is rounding, as where a link's own signal was subtracted.
@@ -16,6 +16,9 @@ _CANCELLED = 64 * EPS
 
 def rates_of(model: Model) -> tuple[Rates, Array]:
     """Also returns the box's lower corner, from which their x is measured."""
+    tapes = filter(None, map(model.tape, model.recordings))
+    if not any(step.operation in LOGARITHMS for tape in tapes for step in tape.steps):
+        raise Declined(NO_RATES)
     if (data := model.constraints) is None or data.nonlinear:
         raise Declined("its domain is no box")
     lower, width = data.lower, data.upper - data.lower

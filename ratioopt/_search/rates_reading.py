@@ -13,13 +13,13 @@ from scipy import sparse
 from ratioopt._core.arrays import Array
 from ratioopt._model import Model
 from ratioopt._search.base import Declined
-from ratioopt._tape import Step, Tape
+from ratioopt._tape import Step, Tape, record
 from ratioopt._tape.affine import LINEAR, is_linear
 from ratioopt._tape.operations import OPERATIONS
 from ratioopt.terms import Map
 
-_LOGARITHMS = {"log", "log1p"}
-_READ = {*LINEAR, *_LOGARITHMS, "input", "constant", "multiply", "matmul", "divide"}
+LOGARITHMS = {"log", "log1p"}
+_READ = {*LINEAR, *LOGARITHMS, "input", "constant", "multiply", "matmul", "divide"}
 _MOST_COEFFICIENTS = 1e7  # in one step: 80 MB
 NO_RATES = "it is no sum of rates"
 
@@ -50,16 +50,17 @@ class Reading:
         tapes = [model.tape(name) for name in model.recordings]
         steps = [step for tape in tapes if tape for step in tape.steps]
         used = {step.operation for step in steps}
-        if not (all(tapes) and used & _LOGARITHMS and used <= _READ) or model.kind == "worst":
+        if not (all(tapes) and used <= _READ) or model.kind == "worst":
             raise Declined(NO_RATES)
         self._model, self.affine = model, 1 + math.prod(model.domain.shape)
-        largest = max(self.affine, *(math.prod(step.shape) for step in steps))
+        largest = max([self.affine, *(math.prod(step.shape) for step in steps)])
         if any(step.is_complex for step in steps) or self.affine * largest > _MOST_COEFFICIENTS:
             raise Declined(NO_RATES)
         self.parts: list[Quotient | Logarithm] = []
         ratios = self._divided(self._side("numerator"), self._side("denominator"))
         if model.kind == "sum":
-            if (combine := model.tape("combine")) is None:
+            combine = model.tape("combine") or record(model.problem.combine, ratios.shape[1:])
+            if not isinstance(combine, Tape) or any(step.is_complex for step in combine.steps):
                 raise Declined(NO_RATES)
             ratios = self._replayed(combine, ratios)
         self.objective = self.padded(ratios).ravel()
@@ -79,6 +80,8 @@ class Reading:
         if tape := self._model.tape(name):
             x = np.eye(self.affine)[:, 1:].reshape(-1, *shape)
             return (read := self._replayed(tape, x)).reshape(len(read), -1)
+        if not all(rows.points.local for rows in side._rows()):
+            raise Declined(NO_RATES)
         if isinstance(side, Map) and side.affine:
             slopes = sparse.csr_array(side.jacobian(zero)).toarray()
             return np.vstack([side(zero).ravel(), slopes.T])
@@ -105,7 +108,7 @@ class Reading:
             return OPERATIONS[step.operation].value(step, *operands)
         if step.operation == "divide":
             return self._divided(*operands)
-        if step.operation not in _LOGARITHMS:
+        if step.operation not in LOGARITHMS:
             raise Declined(NO_RATES)
         inside = operands[0].reshape(len(operands[0]), -1).copy()
         inside[0] += step.operation == "log1p"

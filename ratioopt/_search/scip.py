@@ -87,16 +87,19 @@ class ScipSearch(Search):
         floors = np.maximum([g.least for g in parts], below._value_range()[0])
         for i in np.flatnonzero(floors <= 0):
             size = parts[i].size
-            problem.minimise([parts[i] / size])
-            problem.aim_at(_FLOOR)
-            for attempt, (bound, x) in enumerate(problem.rounds()):
-                if bound >= -2 * problem.doubt:  # a least value of 0 is known only so far
-                    floors[i] = max(bound * size, 0.0)
-                elif x is not None and (values := np.ravel(below(x))).min() < -problem.doubt * size:
-                    raise negative_denominator(self._model, values.min())
-                yield Progress(self._bound, problem.nodes, x)
-                if floors[i] > 0 or (floors[i] == 0 and attempt >= _ROUNDS_FOR_A_FLOOR):
-                    break
+            with problem.minimising([parts[i] / size]) as rounds:
+                problem.aim_at(_FLOOR)
+                for attempt, (bound, x) in enumerate(rounds):
+                    if bound >= -2 * problem.doubt:  # a least value of 0 is known only so far
+                        floors[i] = max(bound * size, 0.0)
+                    elif (
+                        x is not None
+                        and (values := np.ravel(below(x))).min() < -problem.doubt * size
+                    ):
+                        raise negative_denominator(self._model, values.min())
+                    yield Progress(self._bound, problem.nodes, x)
+                    if floors[i] > 0 or (floors[i] == 0 and attempt >= _ROUNDS_FOR_A_FLOOR):
+                        break
         self._nodes = problem.nodes
         return floors if (floors >= 0).all() else None
 
@@ -115,23 +118,23 @@ class ScipSearch(Search):
         units = size * np.array([g.constant for g in below]) if fixed else units
         # What f - λg can be at our own point, in those units.
         ours = (start - level) * float(np.max(_denominators(self._model, best.x) / units))
-        problem.minimise(list((above - below * level) / units), ours + _KEPT)
         if careful:
             problem.scip.setParams(_CAREFUL)
         reach, before = float(np.max(units / floors)), self._nodes
-        problem.aim_at(0.0)
-        for least, x in problem.rounds():
-            self._nodes = before + problem.nodes
-            bound = level + (least * reach if fixed or least < 0 else 0.0)
-            if least > ours + problem.doubt or bound > best.loss:
-                self._bound = -math.inf
-                return "refuted"
-            self._bound = max(self._bound, bound)
-            yield Progress(self._bound, self._nodes, x)
-            if fixed:
-                problem.aim_at((best.cutoff - level) / size)
-            elif best.loss < (start + level) / 2:
-                return "overtaken"
+        with problem.minimising(list((above - below * level) / units), ours + _KEPT) as rounds:
+            problem.aim_at(0.0)
+            for least, x in rounds:
+                self._nodes = before + problem.nodes
+                bound = level + (least * reach if fixed or least < 0 else 0.0)
+                if least > ours + problem.doubt or bound > best.loss:
+                    self._bound = -math.inf
+                    return "refuted"
+                self._bound = max(self._bound, bound)
+                yield Progress(self._bound, self._nodes, x)
+                if fixed:
+                    problem.aim_at((best.cutoff - level) / size)
+                elif best.loss < (start + level) / 2:
+                    return "overtaken"
         return "ended"
 
 

@@ -1,10 +1,13 @@
 """A model as SCIP takes it, and SCIP's solves of it."""
 
 import math
-import threading
+import os
 from collections.abc import Iterator
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,6 +24,8 @@ from ratioopt._search.scip_reading import Reader
 from ratioopt.domains._constraints import Constraints
 from ratioopt.terms import Map
 
+Rounds = Iterator[tuple[float, Array | None]]
+
 # SCIP may tighten it a thousandfold, and below 1e-10 its LP solver prints warnings.
 TOLERANCE = 1e-7
 _SETTINGS = {
@@ -33,6 +38,7 @@ _SETTINGS = {
 _SAMPLES = 6  # random feasible points, which show the sizes
 _ZERO = 1e-7  # an entry of the best point that is this small a share of its usual size shows none
 _LEAST_UNIT = 1e-3  # of a variable's usual size, lest its powers leave the range that SCIP resolves
+FEW_ROUNDS = 6  # of 32 nodes in all, for a bound that only helps the real one
 _MOST_NODES = 200  # between two looks at the best point
 
 
@@ -56,7 +62,7 @@ class ScipProblem:
             self.statement.require(*row)
         for constraint in data.nonlinear:
             self.reader.impose(constraint)
-        self._level, self._rows = self.scip.addVar("", "C", None, None), list[Any]()
+        self._level, self.doubt = self.scip.addVar("", "C", None, None), TOLERANCE
         self.scip.setObjective(self._level)
 
     def _variable(self, samples: Array, lower: float, upper: float, integer: bool) -> Formula:
@@ -83,25 +89,27 @@ class ScipProblem:
             else np.array([reader.term(part, sign)])
         )
 
-    def minimise(self, formulas: list[Formula], ceiling: float = NO_LIMIT) -> None:
-        """Aim at the least value of the largest formula, which is known to be below `ceiling`."""
-        self.scip.freeTransform()
-        for row in self._rows:
-            self.scip.delCons(row)
-        self._rows = [self.scip.addCons(f.expression - self._level <= 0) for f in formulas]
-        self.scip.setObjlimit(ceiling)
-        self.aim_at(math.inf)
+    @contextmanager
+    def minimising(self, formulas: list[Formula], ceiling: float = NO_LIMIT) -> Iterator[Rounds]:
+        """The solve for the least value of the largest formula, which is below `ceiling`."""
+        rows = [self.scip.addCons(f.expression - self._level <= 0) for f in formulas]
         # The terms may cancel, and each is known only to a share of itself.
-        largest = max(
-            (abs(c) for f in formulas for c in (f.constant, *f.terms.values())), default=0
-        )
-        self.doubt = TOLERANCE * (1 + largest / 10)
+        sizes = [abs(c) for f in formulas for c in (f.constant, *f.terms.values())]
+        self.doubt = TOLERANCE * (1 + max(sizes) / 10)
+        self.scip.setObjlimit(ceiling)
+        self.aim_at(NO_LIMIT)
+        try:
+            yield self._rounds()
+        finally:
+            _worker(os.getpid()).submit(self.scip.freeTransform).result()
+            for row in rows:
+                self.scip.delCons(row)
 
     def aim_at(self, bound: float) -> None:
         """Stop once the bound has risen to this."""
-        self.scip.setParam("limits/dual", min(bound + 2 * getattr(self, "doubt", 0), 1e99))
+        self.scip.setParam("limits/dual", bound + 2 * self.doubt)
 
-    def rounds(self) -> Iterator[tuple[float, Array | None]]:
+    def _rounds(self) -> Rounds:
         """Solve, and after ever more nodes yield the bound and SCIP's best point, if feasible."""
         scip, before, allowed = self.scip, self.nodes, 0
         while True:
@@ -136,9 +144,11 @@ class ScipProblem:
             for side, sign in enumerate((1.0, -1.0)):
                 f = entry * sign
                 if (least := f.least) <= -NO_LIMIT and not out_of_time():
-                    self.minimise([f / f.size])
-                    bounds = (bound for _, (bound, _) in zip(range(6), self.rounds(), strict=False))
-                    least = next((b for b in bounds if abs(b) < 1 / TOLERANCE), -math.inf) * f.size
+                    with self.minimising([f / f.size]) as rounds:
+                        bounds = (
+                            b for b, _ in islice(rounds, FEW_ROUNDS) if abs(b) < 1 / TOLERANCE
+                        )
+                        least = next(bounds, -math.inf) * f.size
                     if least == -math.inf and not out_of_time():
                         raise Declined(
                             "its domain is unbounded, so give each variable finite limits"
@@ -147,25 +157,21 @@ class ScipProblem:
         return replace(self.data, lower=limits[0], upper=limits[1])
 
 
+@cache
+def _worker(process: int) -> ThreadPoolExecutor:
+    """One for each process: SCIP's derivatives crash once some dozens of threads have used them."""
+    return ThreadPoolExecutor(1, "scip")
+
+
 def _optimised(scip: Any) -> bool:
     """Whether SCIP came through. It runs in a thread, so that Python hears Ctrl-C meanwhile."""
-    done, failed = threading.Event(), []
-
-    def work() -> None:
-        try:
-            scip.optimizeNogil()
-        except Exception as error:  # pyscipopt has no class of its own
-            failed.append(error)
-        finally:
-            done.set()
-
-    threading.Thread(target=work).start()
+    solve = _worker(os.getpid()).submit(scip.optimizeNogil)
     try:
-        while not done.wait(0.1):
+        while not wait([solve], 0.1).done:
             pass
     finally:
-        while not done.is_set():
+        while not (solve.cancel() or solve.done()):
             with suppress(Exception):  # between two of its stages it takes no request
                 scip.interruptSolve()
-            done.wait(0.01)
-    return not failed
+            wait([solve], 0.01)
+    return solve.exception() is None
