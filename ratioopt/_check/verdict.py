@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ratioopt._check.certificate import Proof, Search, allowed_gap, search
+from ratioopt._check.certificate import Proof, Search, allowed_gap, search, tighter
 from ratioopt._check.divergence import AT_INFINITY, is_at_a_pole
 from ratioopt._check.first_order import kkt_measure
-from ratioopt._check.neighbourhood import noticeable_gain
+from ratioopt._check.neighbourhood import noticeable_gain, small_measure
 from ratioopt._check.positivity import positivity
 from ratioopt._check.resolution import has_lost_its_denominator, resolved_unit
 from ratioopt._check.stationarity import examine
@@ -35,6 +35,10 @@ _UNPROVED = (
     "No engine could improve on this point, or prove it optimal. The coefficients may span too "
     "many orders of magnitude."
 )
+_GAP_LEFT = (
+    "The search could not bring its bound within `gap`, as happens where the optimum is nearly 0, "
+    "or the coefficients span too many orders of magnitude."
+)
 _ON_A_PLATEAU = (
     "The ratio is the same at every point that was tried, because its changes there are lost to "
     "underflow or rounding. Start nearer the optimum with `x0=`, or narrow the domain."
@@ -51,6 +55,8 @@ class Verdict:
         A better point beside a saddle or a plateau, which a solver could not be expected to find.
     reason : str
         What the warning adds to the status's advice.
+    searched : bool
+        Whether it rests on a search's bound alone, so that the point may not be stationary.
     """
 
     status: Status
@@ -60,6 +66,7 @@ class Verdict:
     escape: Point | None = None
     reason: str = ""
     multipliers: Multipliers | None = None
+    searched: bool = False
 
 
 def verdict(
@@ -87,16 +94,31 @@ def verdict(
     return replace(found, proof=proof, certified=found.certified and proof is not None)
 
 
-def within_gap(found: Verdict, best: Point, lower: float, gap: float | None) -> Verdict:
-    """The verdict, given a search's `lower` bound on the loss and the gap that was asked for."""
-    if found.certified or lower == -np.inf or best.loss < lower - GAP * abs(lower):
+def search_proof(best: Point, lower: float, known: Proof | None) -> Proof | None:
+    """The tighter of a `known` proof and a search's bound, unless the point refutes that."""
+    if lower == -np.inf or best.loss < lower - GAP * abs(lower):
+        return known
+    return tighter(best, known, Proof(best.sign * min(lower, best.loss)))
+
+
+def within_gap(
+    objective: Objective, start: Point, best: Point, found: Verdict, lower: float, gap: float | None
+) -> Verdict:
+    """The verdict, given a search's `lower` bound on the loss and any gap that was asked for."""
+    if found.certified or found.status is Status.UNBOUNDED:
         return found
-    proof = Proof(best.sign * min(lower, best.loss))
-    left = abs(best.ratio - proof.bound) / (abs(best.ratio) + TINY)
-    if left > max(gap or 0.0, GAP):
-        status = found.status if gap is None else Status.STALLED
-        return replace(found, status=status, proof=proof)
-    return Verdict(Status.CONVERGED, left, proof, certified=True, multipliers=found.multipliers)
+    proof, unit, allowed = search_proof(best, lower, found.proof), abs(best.ratio), gap or GAP
+    left = np.inf if proof is None else abs(best.ratio - proof.bound)
+    size = max(abs(start.ratio), 0.0 if best.ratios is None else np.abs(best.ratios).max())
+    if allowed * unit < left < np.inf and unit <= FLOOR * size:  # 0, perhaps, but for rounding
+        zero = resolved_unit(objective, start, best)
+        unit, allowed = (zero, _ZERO_GAP) if zero * _ZERO_GAP >= unit else (unit, allowed)
+    if left <= allowed * unit:
+        met = Verdict(Status.CONVERGED, left / (unit + TINY), proof, certified=True, searched=True)
+        return _unless_disproved(objective, best, met)
+    if gap is None:
+        return replace(found, proof=proof)
+    return Verdict(Status.STALLED, found.stationarity, proof, reason=_GAP_LEFT)
 
 
 def shadow_prices(objective: Objective, best: Point, found: Verdict) -> tuple[Array, ...] | None:
@@ -105,7 +127,10 @@ def shadow_prices(objective: Objective, best: Point, found: Verdict) -> tuple[Ar
     stated = model.structure.constrained and model.packing.given_constraints
     if found.status is not Status.CONVERGED or not stated or model.structure.integer or model.span:
         return None
-    if not (prices := found.multipliers or kkt_measure(subproblem, subproblem.units())[1]):
+    measure, prices = 0.0, found.multipliers
+    if not prices:
+        measure, prices = kkt_measure(subproblem, subproblem.units())
+    if not prices or (found.searched and measure > small_measure(GAP)):
         return None
     factor, each = best.sign / subproblem._surrogate.weight, model.domain._multipliers(prices)
     return each and tuple(np.asarray(factor * price + 0.0) for price in each)

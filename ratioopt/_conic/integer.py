@@ -82,7 +82,7 @@ def _node(
         bound = min(bound, *(each.lower for each in rivals))
         if best is found and not doubts.any() and replace(best, lower=bound).is_proved(size):
             return best, bound, None
-    elif outcome == "infeasible" and not doubts.any():
+    elif outcome == "infeasible" and not doubts.any() and free.sum() > _NEIGHBOURS[0]:
         return Found(outcome, u, 1.0, u, u), math.inf, None
     else:
         best = Found("failed", u, 1.0, u, u)

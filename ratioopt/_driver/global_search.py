@@ -2,53 +2,114 @@
 
 import math
 from contextlib import closing, suppress
+from dataclasses import replace
 
-from ratioopt._check.verdict import within_gap
+from ratioopt._check.verdict import Verdict, within_gap
+from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
+from ratioopt._core.result import Status
 from ratioopt._driver.descent import Descent
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.run import Run
+from ratioopt._driver.run import Halt, Run
+from ratioopt._driver.starts import usable_starts
 from ratioopt._search import Incumbent, Search, fallback_search, own_search
 
+# Between two steps of the history, the gap falls to this share, or so many reports pass.
+_NARROWED, _REPORTS = 0.9, 200
+_POLISHED = 100  # variables. With more, a descent from within the gap costs more than the search.
 
-def best_descent(starts: Multistart, run: Run, by_default: bool) -> Descent:
-    """The winner of the starts, of a search, or of both."""
+
+def default_descent(starts: Multistart, run: Run) -> Descent:
+    """A search for a fixed count of nodes, if one fits, and the starts unless it settles all."""
     model = run.objective.model
-    search = own_search(model) if run.gap is not None or by_default else None
-    if run.gap is not None and not (search and by_default):
-        winner = starts.search(run)
-        if winner.verdict.certified or not winner.best.loss > -math.inf:
-            return winner
-        return _searched(search or fallback_search(model), winner, run)
-    if search is None or (run.gap is None and not search.default_nodes):
+    chosen = getattr(model.problem, "method", "auto") != "auto" and model.kind == "sum"
+    search = None if chosen or not run.max_iter else own_search(model)
+    if search is None or not search.default_nodes:
         return starts.search(run)
-    first = run.descent(run.objective, min(starts.starts, key=lambda point: point.loss))
-    return _searched(search, first, run, starts if run.gap is None else None)
+    best = _searched(search, _first(starts, run), run, search.default_gap, search.default_nodes)
+    best = _polished(best, run)
+    if not _judged(best, run).certified:
+        best.advance(run.tol)
+        settled = best.best.loss - run.lower <= search.default_gap * abs(best.best.loss)
+        own = len(starts.starts) > 1 or model.hooks & {"starts", "neighbours"}
+        if not settled and (own or not search.tries_starts):
+            rival = starts.search(run)
+            best = rival if _overtakes(rival, best) else best
+    best.verdict = _judged(best, run)
+    return best
 
 
-def _searched(
-    search: Search, descent: Descent, run: Run, starts: Multistart | None = None
-) -> Descent:
-    gap = search.default_gap if run.gap is None else run.gap
-    budget = search.default_nodes if run.gap is None else math.inf
+def proved_descent(starts: Multistart, run: Run, gap: float, *, named: bool) -> Descent:
+    """A search until the gap is closed. A solver that is `named` has its own try first."""
+    model = run.objective.model
+    search = own_search(model)
+    if search and not named:
+        best, run.solver_name = _first(starts, run), search.name
+    else:
+        best = starts.search(run)
+        if best.verdict.certified or best.verdict.status is Status.UNBOUNDED:
+            return best
+        if proof := best.verdict.proof:
+            run.lower = model.sign * proof.bound
+        run.steps += best.history
+    if not _judged(best, run).certified:
+        best = _searched(search or fallback_search(model), best, run, gap, math.inf)
+    if not _judged(best, run).certified:
+        best = _polished(best, run)
+    elif best.best.x.size <= _POLISHED:
+        with suppress(Halt):  # what was asked for is proved already
+            best = _polished(best, run)
+    best.verdict = _judged(best, run)
+    return best
+
+
+def _first(starts: Multistart, run: Run) -> Descent:
+    """At the best start. It takes no step, since the search finds good points sooner."""
+    points = starts.starts
+    if starts.raced is not run.objective:
+        points = usable_starts(run.objective, (point.x for point in points))
+    return run.descent(run.objective, min(points, key=lambda point: point.loss))
+
+
+def _searched(search: Search, descent: Descent, run: Run, gap: float, nodes: float) -> Descent:
+    """A descent that stands at the search's best point."""
     objective, best = run.objective, Incumbent(descent.best.x, descent.best.loss, gap)
-    with closing(search.run(best)) as steps:  # type: ignore[type-var]
-        for step in steps:
-            run.lower = max(run.lower, step.bound)
-            with suppress(ProblemError):
-                if step.x is not None and (point := objective.evaluate(step.x)).beats(descent.best):
-                    history, descent = descent.history, Descent(objective, point, run)
-                    descent.history[:0] = history
-                    best.x, best.loss = point.x, point.loss
-            run.report(descent)
-            if run.lower >= best.cutoff or step.nodes >= budget:
+    shown, waited = math.inf, 0
+    run.record(descent)
+    with closing(search.run(best)) as reports:  # type: ignore[type-var]
+        for progress in reports:
+            with suppress(ProblemError):  # a search may try points where the problem is undefined
+                if progress.x is not None:
+                    point = objective.evaluate(progress.x)
+                    if point.beats(descent.best):
+                        run.rank(descent := Descent(objective, point, run))
+                        best.x, best.loss, shown = point.x, point.loss, math.inf
+            run.lower, waited = max(run.lower, progress.bound), waited + 1
+            if run.lower >= best.cutoff or progress.nodes >= nodes:
                 break
-    descent.advance(run.tol)
-    if (
-        starts
-        and run.lower < best.cutoff
-        and (rival := starts.search(run)).best.beats(descent.best)
-    ):
-        descent = rival
-    descent.verdict = within_gap(descent.verdict, descent.best, run.lower, run.gap)
+            if best.loss - run.lower < _NARROWED * shown or waited >= _REPORTS or out_of_time():
+                shown, waited = best.loss - run.lower, 0
+                run.record(descent)
+                run.report(descent)
+    run.record(descent)
     return descent
+
+
+def _polished(descent: Descent, run: Run) -> Descent:
+    """A point within the gap need not be a local optimum, as one with multipliers is."""
+    if not run.objective.domain.discrete:
+        descent.advance(run.tol, final=False)
+    return descent
+
+
+def _overtakes(rival: Descent, best: Descent) -> bool:
+    ties = rival.best.loss <= best.best.loss and best.verdict.status is not Status.CONVERGED
+    return ties or rival.best.beats(best.best)
+
+
+def _judged(descent: Descent, run: Run) -> Verdict:
+    found = within_gap(
+        run.objective, descent.start, descent.best, descent.verdict, run.lower, run.gap
+    )
+    late = found.status is Status.STALLED and out_of_time()
+    return replace(found, status=Status.MAX_TIME) if late else found

@@ -3,14 +3,15 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ratioopt._check.verdict import Verdict, shadow_prices
+from ratioopt._check.verdict import Verdict, search_proof, shadow_prices
+from ratioopt._core.arrays import TINY
 from ratioopt._core.clock import out_of_time
-from ratioopt._core.result import Result, Status
+from ratioopt._core.result import Result, Status, Step
 from ratioopt._driver.descent import Descent, step_of
 from ratioopt._objectives import Objective, Point
 from ratioopt.solvers import Solver
@@ -36,6 +37,7 @@ class Run:
     bar: Any = None  # tqdm's
     gap: float | None = None
     lower: float = field(default=-math.inf, init=False)  # a search's bound on the loss
+    steps: list[Step] = field(default_factory=list, init=False)  # that search's
     n_starts: int = field(default=0, init=False)
     leader: Descent | None = field(default=None, init=False)
 
@@ -47,13 +49,23 @@ class Run:
         self.rank(descent := Descent(objective, start, self))
         return descent
 
+    def record(self, descent: Descent) -> None:
+        """Add a search's best point and its bound to the history."""
+        proof, step = (
+            search_proof(descent.best, self.lower, None),
+            step_of(descent.best, self.seconds()),
+        )
+        self.steps.append(replace(step, bound=proof.bound + 0.0) if proof else step)
+
     def report(self, descent: Descent) -> None:
         """Called after every outer iteration."""
         leader = self.rank(descent)
         if self.bar is not None:
-            self.bar.set_postfix(
-                ratio=f"{leader.best.ratio:.8g}", starts=self.n_starts, refresh=False
-            )
+            ratio, shown = leader.best.ratio, {"starts": str(self.n_starts)}
+            if proof := search_proof(leader.best, self.lower, None):
+                gap = abs(ratio - proof.bound) / (abs(ratio) + TINY)
+                shown = {"bound": f"{proof.bound:.8g}", "gap": f"{gap:.1e}"}
+            self.bar.set_postfix({"ratio": f"{ratio:.8g}", **shown}, refresh=False)
             self.bar.update()
         if self.callback and self.callback(self.result(leader, Status.RUNNING)):
             raise Halt(Status.STOPPED)
@@ -77,6 +89,9 @@ class Run:
             verdict = Verdict(status)
         # An interrupt may leave the verdict of another descent, or of an earlier point.
         verdict = verdict if verdict.status is status else Verdict(status)
+        proof = search_proof(best, self.lower, verdict.proof)
+        if self.steps:
+            history = self._after_the_search(history, best, proof and proof.bound + 0.0)
         if not history or history[-1].ratio != best.ratio:  # it ended between two records
             history += (step_of(best, self.seconds()),)
         model = self.objective.model
@@ -91,7 +106,7 @@ class Run:
             feasibility=model.infeasibility(x),
             stationarity=verdict.stationarity,
             certified=verdict.certified,
-            bound=verdict.proof.bound + 0.0 if verdict.proof else None,
+            bound=proof.bound + 0.0 if proof else None,
             multipliers=shadow_prices(self.objective, best, verdict),
             unrefined_ratio=best.unrefined_ratio,
             history=history,
@@ -101,3 +116,14 @@ class Run:
         )
         model.problem._conclude(result)
         return result
+
+    def _after_the_search(
+        self, history: tuple[Step, ...], best: Point, bound: float | None
+    ) -> tuple[Step, ...]:
+        """The search's steps, and then those of a descent that improve on them."""
+        sign, last = best.sign, self.steps[-1].ratio
+        later = [replace(step, bound=bound) for step in history if sign * step.ratio < sign * last]
+        if (later or self.steps)[-1].ratio != best.ratio:
+            later.append(replace(step_of(best, self.seconds()), bound=bound))
+        earlier = self.steps if bound is not None else [replace(s, bound=None) for s in self.steps]
+        return *earlier, *later

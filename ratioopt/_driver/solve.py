@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ratioopt._core.arrays import Variable
+from ratioopt._core.arrays import Array, Variable
 from ratioopt._core.clock import deadline
 from ratioopt._core.errors import ConvergenceWarning, InputError, warn
 from ratioopt._core.inputs import as_count, as_positive, as_rng
 from ratioopt._core.result import Result, Status
+from ratioopt._core.tolerances import GAP
 from ratioopt._driver.choice import choose_solver
-from ratioopt._driver.global_search import best_descent
+from ratioopt._driver.global_search import default_descent, proved_descent
 from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.run import Halt, Run
-from ratioopt._model import compile_problem
+from ratioopt._model import Model, compile_problem
 from ratioopt._problem import RatioProblem
 from ratioopt.solvers import Solver
 
@@ -66,11 +67,11 @@ def solve(
         ``problem.tol``: 1e-10, or 1e-6 for large link problems, and 1e-5 for the largest.
     gap : float, optional
         Search for the global optimum until a proved bound is within this share of the ratio. The
-        result is then `certified`.
+        result is then `certified`. A gap below 1e-8 counts as 1e-8.
     callback : callable, optional
         Called with the best `Result` so far after each outer iteration. Return True to stop.
     progress : bool
-        Show a progress bar on standard error.
+        Show the best ratio, and a search's bound, in a progress bar on standard error.
 
     Returns
     -------
@@ -79,7 +80,8 @@ def solve(
     Raises
     ------
     SolverMismatchError
-        Before the first iteration, if the solver cannot work on the problem.
+        Before the first iteration, if the solver cannot work on the problem. With `gap`, also if
+        no bound can be proved, as for a black box.
     ProblemError
         If the problem returns NaN, a vector or a negative denominator.
     KeyboardInterrupt
@@ -99,41 +101,85 @@ def solve(
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a Result, not {callback!r}.")
 
-    with np.errstate(all="ignore"), deadline(began + allowed), ExitStack() as stack:
+    with np.errstate(all="ignore"), deadline(began + allowed):
         model = compile_problem(problem, x0, inner)
-        tol = as_positive(problem.tol if tol is None else tol, "tol", or_zero=True)
-        starts = Multistart.of(model, None if x0 is None else model.apply(x0), restarts, generator)
-        solver, name = choose_solver(inner, starts.probe())
+        result, reason = solve_model(
+            model,
+            began=began,
+            inner=inner,
+            x0=None if x0 is None else model.apply(x0),
+            rng=generator,
+            restarts=restarts,
+            max_iter=max_iter,
+            tol=as_positive(problem.tol if tol is None else tol, "tol", or_zero=True),
+            gap=gap,
+            callback=callback,
+            progress=progress,
+        )
+    warn_of_rounding(problem, result)
+    return _reported(result, reason)
+
+
+def solve_model(
+    model: Model,
+    *,
+    began: float,
+    inner: str | Solver,
+    x0: Array | None,
+    rng: np.random.Generator,
+    restarts: int,
+    max_iter: int,
+    tol: float,
+    gap: float | None,
+    callback: Callable[[Result], Any] | None,
+    progress: bool = False,
+    searches: bool = True,
+) -> tuple[Result, str]:
+    """The result, and what a warning should say of its ending.
+
+    `x0` is packed. Without `searches`, branch and bound runs only for a `gap`.
+    """
+    starts = Multistart.of(model, x0, restarts, rng)
+    solver, name = choose_solver(inner, starts.probe())
+    named, gap = inner != "auto", None if gap is None else max(gap, GAP)
+    with ExitStack() as stack:
         run = Run(
             objective=starts.objective,
             solver=solver,
             solver_name=name,
-            tol=tol,
+            tol=tol if gap is None else min(tol, gap),
             gap=gap,
             max_iter=max_iter,
             began=began,
-            search_rng=generator if x0 is None else None,
+            search_rng=rng if x0 is None else None,
             callback=callback,
             bar=stack.enter_context(_progress_bar(name)) if progress else None,
         )
         try:
-            winner = best_descent(starts, run, inner == "auto" and x0 is None)
-            result = run.result(winner, winner.verdict.status)
+            if gap is not None:
+                winner = proved_descent(starts, run, gap, named=named)
+            elif searches and not named and x0 is None:
+                winner = default_descent(starts, run)
+            else:
+                winner = starts.search(run)
+            return run.result(winner, winner.verdict.status), winner.verdict.reason
         except Halt as halt:
             assert run.leader
-            winner, result = run.leader, run.result(run.leader, halt.status)
+            return run.result(run.leader, halt.status), run.leader.verdict.reason
         except BaseException as error:
             if run.leader:
                 error.result = run.result(run.leader, Status.STOPPED)  # type: ignore[attr-defined]
                 error.add_note("The best result so far is this exception's `result` attribute.")
             raise
+
+
+def warn_of_rounding(problem: RatioProblem, result: Result) -> None:
     if result.converged and (share := problem._rounding_share(result.x)) > _MOST_ROUNDING:
         warn(
             "The matrices are too ill-conditioned for the single precision that they came in: "
             f"their rounding may have moved the ratio by {min(share, 1):.2%} or more. Compute them "
             "in float64, or add a multiple of the identity."
         )
-    return _reported(result, winner.verdict.reason)
 
 
 def _reported(result: Result, reason: str) -> Result:

@@ -59,11 +59,14 @@ class Search(ABC):
         What a solve without `gap` may spend. It is a count and not a time, so that runs repeat.
     default_gap : float
         At which such a solve stops.
+    tries_starts : bool
+        Whether it climbs from many starts itself, so that the driver's are not needed.
     """
 
     name: ClassVar[str] = "branch_and_bound"
     default_nodes: int = 0
     default_gap: float = 1e-6
+    tries_starts: bool = False
 
     @abstractmethod
     def __init__(self, model: Model) -> None: ...

@@ -131,7 +131,7 @@ class Constraints:
 
     def multipliers(self, found: Multipliers) -> list[Array]:
         """For each stated constraint, from those of a programme on which they were imposed."""
-        z, _, _, kept, single, ends = _sorted_rows(self.stated)
+        z, _, _, kept, single, ends = self._sorted
         rows, j = np.zeros(len(z)), z.columns[single]
         rows[kept], prices = found[ROWS], found[LIMITS][j]
         limit = np.where(prices > 0, self.lower[j], self.upper[j])
@@ -147,6 +147,10 @@ class Constraints:
             else found.get(each, np.zeros(len(each.lower)))
             for each in self.stated
         ]
+
+    @cached_property
+    def _sorted(self) -> tuple[Expression, Array, Array, Array, Array, Array]:
+        return _sorted_rows(self.stated)
 
     @property
     def convex(self) -> bool:
@@ -182,6 +186,10 @@ class Constraints:
     @cached_property
     def _dense_if_small(self) -> Matrix:
         return self.matrix.toarray() if np.prod(self.matrix.shape) <= DENSE_ENTRIES else self.matrix
+
+    @cached_property
+    def _magnitudes(self) -> Matrix:
+        return abs(self._dense_if_small)
 
     @cached_property
     def sides(self) -> tuple[Array, Array]:
@@ -220,7 +228,7 @@ class Constraints:
         if not excess.any():
             return excess, excess
         scales = np.where(np.isfinite(nearest), np.abs(nearest), 0.0)
-        scales[:m] += abs(self._dense_if_small) @ np.abs(v)
+        scales[:m] += self._magnitudes @ np.abs(v)
         for each in self.nonlinear:
             part = slice(m, m := m + len(each.lower))
             if FEASIBLE < (np.abs(excess[part]) / (scales[part] + TINY)).max() < np.inf:
