@@ -8,6 +8,7 @@ from ratioopt._check.verdict import Verdict, within_gap
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
+from ratioopt._driver.derivatives import check_derivatives
 from ratioopt._driver.descent import Descent
 from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.run import Halt, Run
@@ -65,7 +66,7 @@ def proved_descent(starts: Multistart, run: Run, gap: float, *, named: bool) -> 
 
 def _first(starts: Multistart, run: Run) -> Descent:
     """At the best start. It takes no step, since the search finds good points sooner."""
-    points = starts.starts
+    check_derivatives(starts.raced, (points := starts.starts)[0])
     if starts.raced is not run.objective:
         points = usable_starts(run.objective, (point.x for point in points))
     return run.descent(run.objective, min(points, key=lambda point: point.loss))

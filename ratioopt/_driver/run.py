@@ -91,7 +91,7 @@ class Run:
         verdict = verdict if verdict.status is status else Verdict(status)
         proof = search_proof(best, self.lower, verdict.proof)
         if self.steps:
-            history = self._after_the_search(history, best, proof and proof.bound + 0.0)
+            history = self._after_the_search(history, best, proof.bound + 0.0 if proof else None)
         if not history or history[-1].ratio != best.ratio:  # it ended between two records
             history += (step_of(best, self.seconds()),)
         model = self.objective.model

@@ -39,7 +39,7 @@ def _by_programmes(programme: Programme, units: Array) -> tuple[Array, Array]:
 
     lower, upper = Form.of(programme, Expression.constant(0.0)).limits
     loose = upper - lower > _LOOSE * units
-    for j in np.flatnonzero(loose & (lower < -_LOOSE * units / 2)):
+    for j in np.flatnonzero(loose & (lower < -_LOOSE * units / 2)).tolist():
         lower[j] = max(lower[j], least(np.eye(1, len(units), j)[0]))
         if lower[j] == -np.inf:
             return lower, upper
