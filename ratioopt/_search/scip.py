@@ -6,24 +6,31 @@ gap allows. That keeps a convex problem convex, and needs no variable for the ra
 
 import math
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ratioopt._conic.engines import Answer, Standard
 from ratioopt._core.arrays import Array
+from ratioopt._core.errors import SolverMismatchError
+from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._model import Model
 from ratioopt._objectives.base import negative_denominator
 from ratioopt._search.base import Declined, Incumbent, Progress, Search
-from ratioopt._tape import Unrecorded, record
+from ratioopt._tape import Unrecorded
 from ratioopt.terms._tree import Node
 
 if TYPE_CHECKING:
     from ratioopt._search.scip_problem import ScipProblem
 
 _MOST_ENTRIES = 1e6  # of data: stating more takes minutes, and SCIP could prove nothing
+_SAMPLES = 6  # random feasible points, which show the usual sizes
 # SCIP must keep points that are worse than ours by this share, so that it shows if it loses ours.
 _KEPT = 1e-3
-_FLOOR = 1e-2  # of a denominator at the best point: a bound this high is good enough to divide by
+# Shares of a denominator's size: a lower bound that is good enough to divide by, and one that is 0.
+_FLOOR, _ZERO = 1e-2, 1e-6
 
 
 class ScipSearch(Search):
@@ -37,121 +44,99 @@ class ScipSearch(Search):
             raise Declined(f"{model.domain} does not state its constraints")
         if model.structure.entries > _MOST_ENTRIES:
             raise Declined("it has too many data for SCIP")
-        if not _has_scip():
-            raise Declined("that takes SCIP here, so run `pip install ratioopt[scip]`")
+        _require_scip()
         self._model, self._data, self._bound, self._nodes = model, data, -math.inf, 0
-        problem = self._stated()
-        # Only a convex denominator can be raised by a negative λ, and a concave by a positive.
-        self._parts(problem, -1.0 if _curvature(model.denominator) == "convex" else 1.0)
+        rng = np.random.default_rng(PROBE_SEED)
+        self._samples = [model.domain.random(rng) for _ in range(_SAMPLES)]
+        problem = self._stated(self._samples[0])
+        # A convex denominator suits a negative λ, and a concave one a positive.
+        problem.parts(-1.0 if _curvature(model.denominator) == "convex" else 1.0)
         if not (model.domain.compact or _is_convex(model)):
             self._data = problem.bounded()
 
-    def _stated(self, point: Array | None = None) -> "ScipProblem":
+    def _stated(self, point: Array, *, careful: bool = False) -> "ScipProblem":
         from ratioopt._search.scip_problem import ScipProblem
 
-        return ScipProblem(self._model, self._data, point)
-
-    def _parts(self, problem: "ScipProblem", level: float) -> tuple[Array, Array]:
-        """Numerators and denominators, whose largest ratio is the loss."""
-        model = self._model
-        if model.kind != "sum":
-            above, below = (
-                problem.side("numerator", model.sign),
-                problem.side("denominator", -level),
-            )
-            return tuple(np.broadcast_arrays(above * model.sign, below))  # type: ignore[return-value]
-        ratios = problem.side("numerator") / problem.side("denominator")
-        combine = model.recordings.get("combine") or record(model.problem.combine, ratios.shape)
-        whole = problem.reader.tape(combine, f"{model.name}.combine", ratios).ravel()
-        return whole * model.sign, np.array([problem.statement.constant(1.0)])
+        return ScipProblem(self._model, self._data, [point, *self._samples], careful=careful)
 
     def run(self, best: Incumbent) -> Iterator[Progress]:
-        floors = yield from self._least_denominators(best)
-        if floors is None:
-            return
-        floors = np.ones(1) if self._model.kind == "sum" else floors
-        careful = False
-        while (outcome := (yield from self._attempt(best, floors, careful=careful))) != "ended":
-            if outcome == "refuted" and careful:
+        with suppress(Declined):  # in the units of a point that was not known before
+            floors = yield from self._least_denominators(best)
+            if not (floors >= 0).all():
                 return
-            careful |= outcome == "refuted"
+            floors, refuted = np.ones(1) if self._model.kind == "sum" else floors, 0
+            while refuted < 2:
+                if (end := (yield from self._attempt(best, floors, careful=refuted > 0))) == "done":
+                    return
+                refuted += end == "refuted"
 
-    def _least_denominators(self, best: Incumbent) -> Generator[Progress, None, Array | None]:
-        """Lower bounds, or None if one may be negative."""
+    def _least_denominators(self, best: Incumbent) -> Generator[Progress, None, Array]:
+        from ratioopt._search.scip_solver import FEW_ROUNDS
+
         problem, below = self._stated(best.x), self._model.denominator
         try:
             parts = problem.side("denominator", 1.0)
         except Declined:  # a concave one that only its cones describe
-            lows = np.ravel(below._value_range()[0])
-            return lows if (lows >= 0).all() else None
+            return np.ravel(below._value_range()[0])
         floors = np.maximum([g.least for g in parts], below._value_range()[0])
         for i in np.flatnonzero(floors <= 0):
             size = parts[i].size
-            with problem.minimising([parts[i] / size]) as rounds:
-                problem.aim_at(_FLOOR)
-                for attempt, (bound, x) in enumerate(rounds):
-                    if bound >= -2 * problem.doubt:  # a least value of 0 is known only so far
+            with problem.solver.minimising([parts[i] / size], enough=_FLOOR) as bounds:
+                for done, bound in enumerate(bounds, 1):
+                    x = problem.point()
+                    if x is not None and (lowest := np.min(below(x))) < -_ZERO * size:
+                        raise negative_denominator(self._model, lowest)
+                    if bound >= -_ZERO:
                         floors[i] = max(bound * size, 0.0)
-                    elif (
-                        x is not None
-                        and (values := np.ravel(below(x))).min() < -problem.doubt * size
-                    ):
-                        raise negative_denominator(self._model, values.min())
-                    yield Progress(self._bound, problem.nodes, x)
-                    if floors[i] > 0 or (floors[i] == 0 and attempt >= _ROUNDS_FOR_A_FLOOR):
+                    yield Progress(self._bound, self._nodes)
+                    if floors[i] > 0 or (floors[i] == 0 and done >= FEW_ROUNDS):
                         break
-        self._nodes = problem.nodes
-        return floors if (floors >= 0).all() else None
+        return floors
 
     def _attempt(
         self, best: Incumbent, floors: Array, *, careful: bool
-    ) -> Generator[Progress, None, str]:
-        """Bound f - λg for the best point's λ, until that is "overtaken", "refuted" or "ended"."""
-        problem, start, level = self._stated(best.x), best.loss, best.cutoff
-        try:
-            above, below = self._parts(problem, level)
-        except Declined:
-            return "ended"
+    ) -> Generator[Progress, None, Literal["done", "overtaken", "refuted"]]:
+        """Bound f - λg for the best point's λ. Unless g is fixed, a better point needs another."""
+        problem, start, level = self._stated(best.x, careful=careful), best.loss, best.cutoff
+        (above, below), solver, before = problem.parts(level), problem.solver, self._nodes
+        fixed = not any(g.terms for g in below)
         size = abs(start) or max(f.size / g.size for f, g in zip(above, below, strict=True))
         units = size * np.array([g.size for g in below])
-        fixed = not any(g.terms for g in below)
-        units = size * np.array([g.constant for g in below]) if fixed else units
-        # What f - λg can be at our own point, in those units.
-        ours = (start - level) * float(np.max(_denominators(self._model, best.x) / units))
-        if careful:
-            problem.scip.setParams(_CAREFUL)
-        reach, before = float(np.max(units / floors)), self._nodes
-        with problem.minimising(list((above - below * level) / units), ours + _KEPT) as rounds:
-            problem.aim_at(0.0)
-            for least, x in rounds:
-                self._nodes = before + problem.nodes
-                bound = level + (least * reach if fixed or least < 0 else 0.0)
-                if least > ours + problem.doubt or bound > best.loss:
+        # At our own point, f - λg is at most this in those units.
+        here = 1.0 if self._model.kind == "sum" else np.ravel(self._model.denominator(best.x))
+        ours, reach = (start - level) * np.max(here / units), float(np.max(units / floors))
+        excesses = list((above - below * level) / units)
+        with solver.minimising(excesses, enough=0.0, ceiling=ours + _KEPT) as bounds:
+            for least in bounds:
+                bound = level + (least * reach if least < 0 else least * size * fixed)
+                if least > ours + solver.doubt or bound > best.loss:
                     self._bound = -math.inf
                     return "refuted"
-                self._bound = max(self._bound, bound)
-                yield Progress(self._bound, self._nodes, x)
+                self._bound, self._nodes = max(self._bound, bound), before + solver.nodes
+                yield Progress(self._bound, self._nodes, problem.point())
                 if fixed:
-                    problem.aim_at((best.cutoff - level) / size)
+                    solver.stop_at((best.cutoff - level) / size)
                 elif best.loss < (start + level) / 2:
                     return "overtaken"
-        return "ended"
+        return "done"
 
 
-_ROUNDS_FOR_A_FLOOR = 5
-_CAREFUL = {"presolving/maxrounds": 0, "misc/usesymmetry": 0, "propagating/obbt/freq": -1}
-
-
-def _has_scip() -> bool:
+def scip_engine(form: Standard) -> Answer:
+    """A good point of a cone programme with integers."""
     try:
-        import pyscipopt  # noqa: F401
+        _require_scip()
+        from ratioopt._search.scip_problem import good_point
+
+        return good_point(form)
+    except Declined as declined:
+        raise SolverMismatchError(f"The model has integers and cones: {declined}.") from None
+
+
+def _require_scip() -> None:
+    try:
+        import_module("pyscipopt")
     except ImportError:
-        return False
-    return True
-
-
-def _denominators(model: Model, x: Array) -> Array:
-    return np.ones(1) if model.kind == "sum" else np.ravel(model.denominator(x))
+        raise Declined("that takes SCIP, so run `pip install ratioopt[scip]`") from None
 
 
 def _curvature(part: Node) -> str:

@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyscipopt
 
-from ratioopt._core.arrays import Array
+from ratioopt._core.arrays import TINY, Array
 from ratioopt._search.base import Declined
 
 _NEAR = 100  # a size is at most this many times that at the best point, where the proof is tightest
+_DROPPED = 1e-9  # SCIP takes a coefficient up to this for 0
+_MATTERS = 1e-7  # a term up to this, beside others near 1, is within SCIP's tolerance anyway
+_FAR = 1e8  # stands for the size of an atom without limits, when its coefficient is judged
 
 
 class Atom(NamedTuple):
@@ -25,8 +28,8 @@ class Atom(NamedTuple):
 
     expression: Any
     samples: Array
-    lower: float = -math.inf
-    upper: float = math.inf
+    lower: float
+    upper: float
 
 
 def size_of(samples: Array) -> float:
@@ -127,6 +130,9 @@ class Formula:
     def expression(self) -> Any:
         if not np.isfinite([self.constant, *self.terms.values()]).all():
             raise Declined("its formulas hold a number that is not finite")
+        faint = ((abs(c), max(-a.lower, a.upper)) for c, a in self._each if abs(c) <= _DROPPED)
+        if any(c * (_FAR if most == math.inf else most) > _MATTERS for c, most in faint):
+            raise Declined("its terms span more orders of magnitude than SCIP resolves")
         plain = [float(c) * a.expression for c, a in self._each if _is_polynomial(a)]
         others = [float(c) * a.expression for c, a in self._each if not _is_polynomial(a)]
         return sum(others, pyscipopt.quicksum(plain) + float(self.constant))
@@ -176,15 +182,23 @@ class Formula:
         alone = len(self.terms) == 1 and not self.constant
         return abs(next(iter(self.terms.values()))) if alone else self.size
 
-    def _through(self, name: str, unit: float, lower: float = -math.inf) -> Formula:
-        """The function of that name, of itself in this unit."""
+    def _through(self, name: str | float, unit: float) -> Formula:
+        """The function of that name, or that power, of itself in this unit."""
+        function = getattr(np, name) if isinstance(name, str) else lambda a: np.power(a, name)
         if not self.terms:
-            return self.statement.constant(getattr(np, name)(self.constant / unit))
+            return self.statement.constant(function(self.constant / unit))
         place, inner = self._argument(unit)
-        function, values = getattr(pyscipopt, name, abs), getattr(np, name)(inner.samples)
-        return self.statement.atom(
-            (name, place), lambda: Atom(function(inner.expression), values, lower)
-        )
+
+        def make() -> Atom:
+            whole = pyscipopt.scip.buildGenExprObj(inner.expression)
+            stated = getattr(pyscipopt, name, abs)(whole) if isinstance(name, str) else whole**name
+            # Except for the waves, each function is monotonic on either side of 0.
+            turns = np.clip([-math.inf, -TINY, TINY, math.inf], inner.lower, inner.upper)
+            ends = np.array([-1.0, 1.0]) if name in ("sin", "cos") else function(turns)
+            ends = np.where(np.isnan(ends), -math.inf if name == "log" else 0.0, ends)
+            return Atom(stated, function(inner.samples), ends.min(), ends.max())
+
+        return self.statement.atom((name, place), make)
 
     def __add__(self, other: Formula | complex) -> Formula:
         return self.statement.total([self, other])
@@ -216,11 +230,13 @@ class Formula:
 
     def _product(self, i: int, j: int) -> Formula:
         a, b = self.statement.atoms[i], self.statement.atoms[j]
-        lower = 0.0 if i == j or min(a.lower, b.lower) >= 0 else -math.inf
 
         def make() -> Atom:
-            left, right = _whole(a), _whole(b)
-            return Atom(left**2 if i == j else left * right, a.samples * b.samples, lower)
+            corners = np.outer([a.lower, a.upper], [b.lower, b.upper])
+            corners[np.isnan(corners)] = 0.0
+            lower = max(corners.min(), 0.0) if i == j else corners.min()
+            stated = _whole(a) ** 2 if i == j else _whole(a) * _whole(b)
+            return Atom(stated, a.samples * b.samples, lower, corners.max())
 
         return self.statement.atom(("product", min(i, j), max(i, j)), make)
 
@@ -235,19 +251,9 @@ class Formula:
         return self.statement.constant(other) / self
 
     def __pow__(self, p: float) -> Formula:
-        if not self.terms:
-            return self.statement.constant(np.power(self.constant, p))
         if p in (1, 2):
             return self * self if p == 2 else self
-        place, inner = self._argument(unit := self._unit)
-        lower = 0.0 if p % 2 != 1 or inner.lower >= 0 else -math.inf
-
-        def make() -> Atom:
-            return Atom(
-                pyscipopt.scip.buildGenExprObj(inner.expression) ** p, inner.samples**p, lower
-            )
-
-        return self.statement.atom((p, place), make) * np.power(unit, p)
+        return self._through(float(p), self._unit) * np.power(self._unit, p)
 
     def squared(self) -> Formula:
         """The squared magnitude."""
@@ -256,22 +262,23 @@ class Formula:
     def __abs__(self) -> Formula:
         if self.is_complex:
             return self.squared() ** 0.5
-        return self if self.least >= 0 else self._through("abs", self._unit, 0.0) * self._unit
+        return self if self.least >= 0 else self._through("abs", self._unit) * self._unit
 
     def exp(self) -> Formula:
         if self.is_complex:
             return self.real.exp() * (self.imag.cos() + self.imag.sin() * 1j)
-        centre = float(np.nan_to_num(self.samples[0], posinf=0.0, neginf=0.0))
-        return (self - centre)._through("exp", 1.0, 0.0) * np.exp(centre)
+        # Far down its tail, the value at the best point is no unit for the rest.
+        centre = float(np.fmax(self.samples[0], min(-(-self).least, 0.0) - math.log(_NEAR)))
+        return (self - centre)._through("exp", 1.0) * np.exp(centre)
 
     def log(self) -> Formula:
         return self._through("log", self._unit) + math.log(self._unit)
 
     def sin(self) -> Formula:
-        return self._through("sin", 1.0, -1.0)
+        return self._through("sin", 1.0)
 
     def cos(self) -> Formula:
-        return self._through("cos", 1.0, -1.0)
+        return self._through("cos", 1.0)
 
     def log1p(self) -> Formula:
         return (self + 1.0).log()

@@ -1,177 +1,121 @@
-"""A model as SCIP takes it, and SCIP's solves of it."""
+"""A model, or a scaled cone programme with integers, as SCIP takes it."""
 
 import math
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from ratioopt._conic import Expression, Programme
+from ratioopt._conic.engines import Answer, Standard
 from ratioopt._conic.form import Form
 from ratioopt._core.arrays import Array
-from ratioopt._core.clock import out_of_time, seconds_left
-from ratioopt._core.tolerances import NO_LIMIT, PROBE_SEED
+from ratioopt._core.clock import out_of_time
+from ratioopt._core.tolerances import NO_LIMIT
 from ratioopt._model import Model
 from ratioopt._search.base import Declined
 from ratioopt._search.scip_formulas import Formula, Statement, size_of
 from ratioopt._search.scip_reading import Reader
+from ratioopt._search.scip_solver import FEW_ROUNDS, TOLERANCE, Solver
+from ratioopt._tape import record
 from ratioopt.domains._constraints import Constraints
 from ratioopt.terms import Map
 
-Rounds = Iterator[tuple[float, Array | None]]
-
-# SCIP may tighten it a thousandfold, and below 1e-10 its LP solver prints warnings.
-TOLERANCE = 1e-7
-_SETTINGS = {
-    "numerics/feastol": TOLERANCE,
-    "constraints/nonlinear/tightenlpfeastol": False,
-    "limits/absgap": TOLERANCE,
-    "misc/catchctrlc": False,  # its own handler prints
-    "heuristics/multistart/freq": -1,  # the solve has tried its starts
-}
-_SAMPLES = 6  # random feasible points, which show the sizes
 _ZERO = 1e-7  # an entry of the best point that is this small a share of its usual size shows none
 _LEAST_UNIT = 1e-3  # of a variable's usual size, lest its powers leave the range that SCIP resolves
-FEW_ROUNDS = 6  # of 32 nodes in all, for a bound that only helps the real one
-_MOST_NODES = 200  # between two looks at the best point
 
 
 class ScipProblem:
-    """The variables and constraints of a model, in units that suit the feasible `point`."""
+    """The variables and constraints of a model, in units that suit `points`, and most the first."""
 
-    def __init__(self, model: Model, data: Constraints, point: Array | None = None) -> None:
-        self.model, self.data, rng = model, data, np.random.default_rng(PROBE_SEED)
-        points = [model.domain.random(rng) for _ in range(_SAMPLES)]
-        point = points[0] if point is None else point
-        samples = np.reshape([point, *points], (_SAMPLES + 1, -1)).T
-        self.statement = Statement(_SAMPLES + 1)
-        self.scip, self.nodes = self.statement.scip, 0
-        self.scip.setParams(_SETTINGS)
-        data.impose_linear(programme := Programme(point))
+    def __init__(
+        self, model: Model, data: Constraints, points: list[Array], *, careful: bool = False
+    ) -> None:
+        self._model, self._data, self._statement = model, data, Statement(len(points))
+        self.solver = Solver(self._statement, careful=careful)
+        data.impose_linear(programme := Programme(points[0]))
         limits = Form.of(programme, Expression.constant(0.0)).limits
-        self.x = np.array([*map(self._variable, samples, *limits, data.integer)])
-        self.reader = Reader(self.statement, self.x.reshape(point.shape), point)
-        rows = self.reader.rows(Expression.of(data.matrix))
+        samples = np.reshape(points, (len(points), -1)).T
+        self._x = np.array([*map(self._variable, samples, *limits, data.integer)])
+        self._reader = Reader(self._statement, self._x.reshape(points[0].shape), points[0])
+        rows = self._reader.rows(Expression.of(data.matrix))
         for row in zip(rows, data.row_lower, data.row_upper, strict=True):
-            self.statement.require(*row)
+            self._statement.require(*row)
         for constraint in data.nonlinear:
-            self.reader.impose(constraint)
-        self._level, self.doubt = self.scip.addVar("", "C", None, None), TOLERANCE
-        self.scip.setObjective(self._level)
+            self._reader.impose(constraint)
 
     def _variable(self, samples: Array, lower: float, upper: float, integer: bool) -> Formula:
         if lower >= upper:
-            return self.statement.constant(float(samples[0]))
+            return self._statement.constant(float(samples[0]))
         if integer:
-            return self.statement.variable(samples, 1.0, lower, upper, integer=True)
+            return self._statement.variable(samples, 1.0, lower, upper, integer=True)
         # A short range far from 0 is measured from its end.
         origin = lower if min(abs(lower), abs(upper)) > upper - lower else 0.0
         samples, width = samples - origin, upper - lower
         usual = float(np.abs(samples).mean()) or (width if width < NO_LIMIT else 1.0)
         samples[0] *= abs(samples[0]) > _ZERO * usual
         unit = max(size_of(np.array([samples[0], usual, usual])), _LEAST_UNIT * usual)
-        return self.statement.variable(samples, unit, lower - origin, upper - origin) + origin
+        return self._statement.variable(samples, unit, lower - origin, upper - origin) + origin
 
     def side(self, name: str, sign: float = 0.0) -> Array:
         """The numerators or the denominators. `sign` is as for `Reader.term`."""
-        model, reader, part = self.model, self.reader, getattr(self.model, name)
+        model, reader, part = self._model, self._reader, getattr(self._model, name)
         if name in model.recordings:
             return reader.tape(model.recordings[name], f"{model.name}.{name}").ravel()
-        return (
-            reader.map(part, sign).ravel()
-            if isinstance(part, Map)
-            else np.array([reader.term(part, sign)])
+        return np.ravel(
+            reader.map(part, sign) if isinstance(part, Map) else reader.term(part, sign)
         )
 
-    @contextmanager
-    def minimising(self, formulas: list[Formula], ceiling: float = NO_LIMIT) -> Iterator[Rounds]:
-        """The solve for the least value of the largest formula, which is below `ceiling`."""
-        rows = [self.scip.addCons(f.expression - self._level <= 0) for f in formulas]
-        # The terms may cancel, and each is known only to a share of itself.
-        sizes = [abs(c) for f in formulas for c in (f.constant, *f.terms.values())]
-        self.doubt = TOLERANCE * (1 + max(sizes) / 10)
-        self.scip.setObjlimit(ceiling)
-        self.aim_at(NO_LIMIT)
-        try:
-            yield self._rounds()
-        finally:
-            _worker(os.getpid()).submit(self.scip.freeTransform).result()
-            for row in rows:
-                self.scip.delCons(row)
+    def parts(self, level: float) -> tuple[Array, ...]:
+        """Numerators and denominators, whose largest ratio is the loss, which is near `level`."""
+        model = self._model
+        if model.kind != "sum":
+            above = self.side("numerator", model.sign) * model.sign
+            return np.broadcast_arrays(above, self.side("denominator", -level))
+        ratios = self.side("numerator") / self.side("denominator")
+        combine = model.recordings.get("combine") or record(model.problem.combine, ratios.shape)
+        whole = self._reader.tape(combine, f"{model.name}.combine", ratios).ravel()
+        return whole * model.sign, np.array([self._statement.constant(1.0)])
 
-    def aim_at(self, bound: float) -> None:
-        """Stop once the bound has risen to this."""
-        self.scip.setParam("limits/dual", bound + 2 * self.doubt)
-
-    def _rounds(self) -> Rounds:
-        """Solve, and after ever more nodes yield the bound and SCIP's best point, if feasible."""
-        scip, before, allowed = self.scip, self.nodes, 0
-        while True:
-            allowed += min(allowed or 1, _MOST_NODES)
-            spent = scip.getSolvingTime() if allowed > 1 else 0.0
-            limit = min(spent + seconds_left(), NO_LIMIT)
-            scip.setParams({"limits/totalnodes": allowed, "limits/time": limit})
-            if not _optimised(scip):
-                return
-            self.nodes, bound = before + scip.getNTotalNodes(), scip.getDualbound()
-            if scip.getStatus() in ("unbounded", "inforunbd") or bound <= -NO_LIMIT:
-                bound = -math.inf
-            yield bound - self.doubt, self._point()
-            if scip.getStatus() != "totalnodelimit" or out_of_time():
-                return
-
-    def _point(self) -> Array | None:
-        if not self.scip.getNSols():
-            return None
-        found, atoms = self.scip.getBestSol(), self.statement.atoms
-        v = [
-            f.constant + sum(c * found[atoms[i].expression] for i, c in f.terms.items())
-            for f in self.x
-        ]
-        restored = self.data.restored(np.array(v))
-        return None if restored is None else restored.reshape(self.model.domain.shape)
+    def point(self) -> Array | None:
+        """SCIP's best, if it can be brought to meet the user's own constraints."""
+        v = self.solver.values(self._x)
+        restored = None if v is None else self._data.restored(v)
+        return None if restored is None else restored.reshape(self._model.domain.shape)
 
     def bounded(self) -> Constraints:
         """The constraints with finite limits, which SCIP finds where the rows imply none."""
-        limits = np.array([self.data.lower, self.data.upper])
-        for j, entry in enumerate(self.x):
-            for side, sign in enumerate((1.0, -1.0)):
-                f = entry * sign
-                if (least := f.least) <= -NO_LIMIT and not out_of_time():
-                    with self.minimising([f / f.size]) as rounds:
-                        bounds = (
-                            b for b, _ in islice(rounds, FEW_ROUNDS) if abs(b) < 1 / TOLERANCE
-                        )
-                        least = next(bounds, -math.inf) * f.size
-                    if least == -math.inf and not out_of_time():
-                        raise Declined(
-                            "its domain is unbounded, so give each variable finite limits"
-                        )
-                limits[side, j] = sign * least
-        return replace(self.data, lower=limits[0], upper=limits[1])
+        lower, upper = (np.array([*map(self._least, sign * self._x)]) for sign in (1.0, -1.0))
+        return replace(self._data, lower=lower, upper=-upper)
+
+    def _least(self, f: Formula) -> float:
+        if f.least > -NO_LIMIT or out_of_time():
+            return f.least
+        with self.solver.minimising([f / f.size]) as bounds:
+            for bound in islice(bounds, FEW_ROUNDS):
+                if abs(bound) < 1 / TOLERANCE or out_of_time():
+                    return bound * f.size
+        raise Declined("its domain is unbounded, so give each variable finite limits")
 
 
-@cache
-def _worker(process: int) -> ThreadPoolExecutor:
-    """One for each process: SCIP's derivatives crash once some dozens of threads have used them."""
-    return ThreadPoolExecutor(1, "scip")
-
-
-def _optimised(scip: Any) -> bool:
-    """Whether SCIP came through. It runs in a thread, so that Python hears Ctrl-C meanwhile."""
-    solve = _worker(os.getpid()).submit(scip.optimizeNogil)
-    try:
-        while not wait([solve], 0.1).done:
-            pass
-    finally:
-        while not (solve.cancel() or solve.done()):
-            with suppress(Exception):  # between two of its stages it takes no request
-                scip.interruptSolve()
-            wait([solve], 0.01)
-    return solve.exception() is None
+def good_point(form: Standard) -> Answer:
+    """SCIP's best after a few nodes, or else its first. The proof is left to the search."""
+    (m, n), statement, ones = form.A.shape, Statement(1), np.ones(1)
+    whole = np.zeros(n, dtype=bool) if form.integer is None else form.integer
+    v = np.array([statement.variable(ones, 1.0, integer=each) for each in whole])
+    reader, solver = Reader(statement, v, np.ones(n)), Solver(statement)
+    z, first = reader.rows(Expression.of(form.A, form.b)), form.equations + form.inequalities
+    for i, row in enumerate(z[:first]):
+        statement.require(row, upper=0.0 if i < form.equations else math.inf)
+    for cone, count in form.cones:
+        reader.require_cones(cone, z[first : (first := first + count * cone.size)])
+    found = None
+    with solver.minimising(list(reader.rows(Expression.of(form.c[None])))) as bounds:
+        for done, _ in enumerate(bounds, 1):
+            if (found := solver.values(v)) is not None and done >= FEW_ROUNDS:
+                break
+        status = solver.status
+    if status in ("infeasible", "unbounded") or found is None:
+        outcome = status if status in ("infeasible", "unbounded") else "failed"
+        return Answer(outcome, np.full(n, np.nan), np.zeros(m))  # type: ignore[arg-type]
+    return Answer("solved", found, np.full(m, np.nan))

@@ -213,14 +213,17 @@ class Reader:
             self._columns.append(self.statement.variable(np.full(self.statement.count, unit), unit))
         for z, lower, upper, _, cone in programme.blocks[self._stated :]:
             if cone:
-                for entries in self.rows(z).reshape(-1, cone.size):
-                    self._state_cone(cone, entries)
+                self.require_cones(cone, self.rows(z))
             else:
                 for row in zip(*np.broadcast_arrays(self.rows(z), lower, upper), strict=True):
                     self.statement.require(*row)
         self._stated = len(programme.blocks)
 
-    def _state_cone(self, cone: Cone, z: Array) -> None:
+    def require_cones(self, cone: Cone, z: Array) -> None:
+        for entries in z.reshape(-1, cone.size):
+            self._require_cone(cone, entries)
+
+    def _require_cone(self, cone: Cone, z: Array) -> None:
         require, heads, tail = (
             self.statement.require,
             z[: len(cone.weights)],

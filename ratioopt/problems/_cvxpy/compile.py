@@ -8,6 +8,7 @@ import numpy as np
 
 from ratioopt._conic import Expression, Programme
 from ratioopt._conic.engines import CVXPY_LOCK
+from ratioopt._conic.supplied import SCIP
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import SolverMismatchError
 from ratioopt._core.inputs import as_choice
@@ -61,10 +62,13 @@ def _engine(problem: "CvxpyRatio", inner: object, is_linear: bool, is_integer: b
             'fit: cvxpy, or one of its own by name, such as "SCS".'
         )
     if inner in ("auto", "cvxpy"):
+        if is_integer and not is_linear and SCIP.get():
+            return "SCIP"
         if is_integer and not is_linear:
             raise SolverMismatchError(
                 f"This {name} has both integers and cones, which neither HiGHS nor Clarabel "
-                'takes. Install a solver that does, and name it, as in inner="SCIP".'
+                "takes. With the extra `scip` installed, pass `gap=1e-4`. Or name a solver of "
+                'cvxpy that takes both, as in inner="SCIP".'
             )
         return "auto"
     chosen = as_choice(inner.upper(), "solver", cp.settings.SOLVERS)
