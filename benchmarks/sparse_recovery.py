@@ -11,17 +11,17 @@ from ratioopt.problems import SparseRecovery
 M, N, OVERSAMPLING, TRIALS = 64, 1024, 5, 20
 
 
-def instance(sparsity, rng):
+def instance(sparsity, rng, n=N):
     """An oversampled cosine matrix, and a signal whose spikes are far enough apart to resolve."""
-    A = np.cos(2 * np.pi * np.outer(rng.random(M), np.arange(1, N + 1)) / OVERSAMPLING)
+    A = np.cos(2 * np.pi * np.outer(rng.random(M), np.arange(1, n + 1)) / OVERSAMPLING)
     gaps = 2 * OVERSAMPLING * np.arange(sparsity)
-    x = np.zeros(N)
-    x[np.sort(rng.choice(N - gaps[-1], sparsity, replace=False)) + gaps] = rng.normal(size=sparsity)
+    x = np.zeros(n)
+    x[np.sort(rng.choice(n - gaps[-1], sparsity, replace=False)) + gaps] = rng.normal(size=sparsity)
     return A, x
 
 
 def basis_pursuit(A, b):
-    return np.subtract(*np.split(linprog(np.ones(2 * N), A_eq=np.c_[A, -A], b_eq=b).x, 2))
+    return np.subtract(*np.split(linprog(np.ones(2 * A.shape[1]), A_eq=np.c_[A, -A], b_eq=b).x, 2))
 
 
 if __name__ == "__main__":

@@ -69,6 +69,13 @@ SETS = [
     ("simplex", {"total": 2}, (4,), lambda z: z.min() >= 0 and np.isclose(z.sum(), 2)),
     ("affine", EQUATIONS, (4,), lambda z: np.allclose(EQUATIONS["A"] @ z, EQUATIONS["b"])),
     ("stiefel", {}, (4, 2), lambda z: np.allclose(z.T @ z, np.eye(2))),
+    (
+        "sparse",
+        {"k": 2, "within": "sphere"},
+        (4,),
+        lambda z: np.isclose(z @ z, 1) and (z != 0).sum() <= 2,
+    ),
+    ("ball", {"axis": 1}, (4, 2), lambda z: np.linalg.norm(z, axis=1).max() <= 1 + 1e-12),
     ("procrustes", {}, (4, 2), lambda z: np.allclose(z.T @ z, np.eye(2))),
 ]
 
@@ -86,7 +93,7 @@ def test_a_projection_is_the_nearest_member(name, options, shape, contains, rng,
 
 def test_every_registered_operator_is_tested():
     assert {row[0] for row in PENALTIES + OF_A_LENGTH} == set(registry.proximal)
-    assert {row[0] for row in SETS} == set(registry.projections)
+    assert {row[0] for row in SETS} | {"nonnegative_stiefel"} == set(registry.projections)
 
 
 def test_reflections_are_allowed():

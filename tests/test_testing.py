@@ -22,10 +22,9 @@ def test_built_in_problems_pass(name):
 
 @pytest.mark.parametrize("name", registry.solvers)
 def test_built_in_solvers_pass(name):
-    assert (
-        check_solver(name, problems=[case("kernel_kmeans")[0]] if name == "local_search" else None)
-        is None
-    )
+    sparse = Rayleigh(A, B, domains.Sparse(domains.Sphere(4), 2))
+    own = {"local_search": [case("kernel_kmeans")[0]], "swaps": [sparse]}
+    assert check_solver(name, problems=own.get(name)) is None
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 A point passes if it has a small first-order measure, and if neither a descent from a perturbed
 point nor a walk along any variable finds a noticeably better ratio. Where the steps run out, it
-does not pass. On a discrete set, no change of one entry and no swap may be better.
+does not pass. On a discrete set, no change of one entry and no swap may be better. On a set that
+is a union of pieces, as `Sparse` is, the point must pass on its own piece, and no swap to another
+may be better.
 """
 
 import math
@@ -14,7 +16,7 @@ import numpy as np
 
 from ratioopt._check.divergence import AT_INFINITY
 from ratioopt._check.first_order import CHEAP, kkt_measure, least_measure
-from ratioopt._check.neighbourhood import Improved, Neighbourhood
+from ratioopt._check.neighbourhood import Improved, Neighbourhood, noticeable_gain
 from ratioopt._check.walk import gains_without_end, walk
 from ratioopt._conic import Multipliers
 from ratioopt._core.arrays import Array
@@ -22,11 +24,15 @@ from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
 from ratioopt._core.tolerances import FEASIBLE
-from ratioopt._objectives import Objective, Point
+from ratioopt._objectives import Objective, Point, objective_of
+from ratioopt.domains import Domain
 from ratioopt.domains._geometry import aside
 from ratioopt.domains._moves import MOST_SWAPPED, neighbours
+from ratioopt.domains._pieces import Pieces
 from ratioopt.solvers import Convex, SciPy, Solver
 from ratioopt.solvers._scipy import has_constraints
+from ratioopt.solvers._swaps import search_of
+from ratioopt.solvers._swaps.descent import model_on
 from ratioopt.terms import Term
 
 _PERTURBATION = 1e-2  # in units: far enough to show a saddle, near enough to stay in the basin
@@ -67,6 +73,8 @@ class Evidence:
 
 def examine(objective: Objective, start: Point, best: Point, tol: float, unit: float) -> Evidence:
     model, data = objective.model, objective.model.constraints
+    if isinstance(objective.domain, Pieces):
+        return _on_pieces(objective, objective.domain._piece_of(best.x), start, best, tol, unit)
     if objective.domain.discrete or model.structure.integer:
         if "refine" in model.hooks and (best.x.size > _SWAPPED or objective.domain._is_searched):
             return Evidence(0.0, optimal=True)
@@ -86,6 +94,19 @@ def examine(objective: Objective, start: Point, best: Point, tol: float, unit: f
     undecided = not (found.optimal or found.escape or found.reason == AT_INFINITY)
     if data and kinked and undecided and max(model.structure.entries, data.matrix.nnz) <= CHEAP:
         return _by_programmes(near, start)
+    return found
+
+
+def _on_pieces(
+    objective: Objective, piece: Domain, start: Point, best: Point, tol: float, unit: float
+) -> Evidence:
+    found = examine(objective_of(model_on(objective.model, piece)), start, best, tol, unit)
+    if not found.optimal:
+        return found
+    search = search_of(replace(objective.surrogate(best), tol=tol, _unit=unit))
+    swapped = objective.evaluate(search.swapped(best.x), zero=math.inf)
+    if not swapped.loss >= best.loss - noticeable_gain(tol) * unit:
+        return Evidence(found.measure, escape=swapped)
     return found
 
 

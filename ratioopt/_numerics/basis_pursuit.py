@@ -13,6 +13,7 @@ from ratioopt._core.arrays import Array, inner
 _MAX_STEPS = 60
 # The customary share of the way to the boundary that a step may go.
 _TO_BOUNDARY = 0.99
+_SPLITTING_STEPS = 500  # each is two products with Q; a start need not be exact
 _SIGNS = np.array([[1.0], [-1.0]])
 
 
@@ -30,6 +31,19 @@ def basis_pursuit(Q: Array, x: Array) -> Iterator[tuple[Array, float]]:
         except np.linalg.LinAlgError:  # as near to a sparse solution as rounding allows
             return
         yield parts[0] - parts[1], inner(parts, slacks) / parts.sum()
+
+
+def complex_basis_pursuit(Q: Array, x: Array) -> Array:
+    """A point with the same ``Q.conj().T @ x`` and nearly the least l1 norm, by Douglas-Rachford.
+
+    `x` is the one of least l2 norm.
+    """
+    v, nearest, step = x, x, np.abs(x).mean()
+    for _ in range(_SPLITTING_STEPS):
+        reflected = 2 * x - v
+        v = v - x + reflected * (1 - step / np.maximum(np.abs(reflected), step))
+        x = nearest + v - Q @ (Q.conj().T @ v)
+    return x
 
 
 def _step(Q: Array, target: Array, parts: Array, slacks: Array) -> tuple[Array, Array]:

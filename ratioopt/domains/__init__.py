@@ -7,6 +7,7 @@ from ratioopt.domains._constrained import Constrained
 from ratioopt.domains._flat import Affine, Euclidean, Simplex
 from ratioopt.domains._orthonormal import Sphere, Stiefel
 from ratioopt.domains._product import Product
+from ratioopt.domains._sparse import Sparse
 
 __all__ = [
     "Affine",
@@ -19,6 +20,7 @@ __all__ = [
     "Projected",
     "Simplex",
     "SmoothDomain",
+    "Sparse",
     "Sphere",
     "Stiefel",
 ]

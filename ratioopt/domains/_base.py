@@ -36,6 +36,8 @@ class Domain(ABC):
         Whether its points have orthonormal columns, as on `Sphere` and `Stiefel`.
     projects : bool
         Whether `project` takes any array. If not, x moves by `retract` alone.
+    approximate : bool
+        Whether `project` gives a point of the set that may not be the nearest.
     """
 
     shape: tuple[int, ...]
@@ -45,6 +47,7 @@ class Domain(ABC):
     discrete = False
     convex = False
     orthonormal = False
+    approximate = False
     _is_searched = False  # whether the built-in problems on it try every change themselves
     _solver: str | None = None  # that of a set which needs a search of its own, with its own starts
     # The set as constraints on ``x.ravel()``, unless it is known only by its projection.
@@ -91,6 +94,10 @@ class Domain(ABC):
 
     def _multipliers(self, found: Multipliers) -> tuple[Array, ...] | None:
         """Those of the constraints that the user gave, from those of a programme on the set."""
+        return None
+
+    def _within(self, constraints: list[Any]) -> "Domain | None":
+        """What SciPy's `constraints` leave of it, if that is a set with a geometry of its own."""
         return None
 
     def _packing(self) -> Any:

@@ -1,13 +1,16 @@
 """Domains given by linear equations."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ratioopt._conic import Expression
 from ratioopt._core.alignment import Labels, labels_of
-from ratioopt._core.arrays import Array
-from ratioopt._core.inputs import as_array, as_count, as_positive
-from ratioopt.domains._base import Domain, SmoothDomain, as_dtype, as_shape
+from ratioopt._core.arrays import Array, as_stacked
+from ratioopt._core.inputs import as_complex, as_count, as_positive
+from ratioopt._numerics.linalg import orthogonal_part, real_form
+from ratioopt.domains._base import Domain, SmoothDomain, as_dtype, as_shape, standard_normal
 from ratioopt.domains._constraints import Between, Constraints
 from ratioopt.domains._geometry import AffineGeometry, Geometry, SimplexGeometry
 from ratioopt.domains._packing import Packing, Stacked
@@ -48,6 +51,8 @@ class Euclidean(SmoothDomain):
 class Affine(SmoothDomain):
     """The solutions of $Ax = b$, with `A` of shape (m, n). Its rows may be dependent.
 
+    x is complex if `A` or `b` is, or with ``dtype=complex``.
+
     Attributes
     ----------
     normals : ndarray, shape (n, k)
@@ -58,31 +63,32 @@ class Affine(SmoothDomain):
 
     convex = True
 
-    def __init__(self, A: ArrayLike, b: ArrayLike) -> None:
+    def __init__(self, A: ArrayLike, b: ArrayLike, *, dtype: DTypeLike = float) -> None:
         rows, self._labels = Labels(), labels_of(A, 1)
         A, b = rows.align(A, "A", 0), rows.align(b, "b", 0)
         self.normals, self.nearest = affine_frame(A, b)
-        self.shape, self._levels = self.nearest.shape, self.normals.T @ self.nearest
+        self.dtype = complex if np.iscomplexobj(self.nearest) else as_dtype(dtype)
+        self.shape, self._levels = self.nearest.shape, self.normals.conj().T @ self.nearest
         # As they were given they are sparser than the normals, and keep each column's unit.
-        A, b = as_array(A, "A").copy(), as_array(b, "b").copy()
+        A, b = as_complex(A, "A").copy(), as_complex(b, "b").copy()
         self._equations = A, A @ self.nearest if len(A) > self.normals.shape[1] else b
 
     def project(self, v: Array) -> Array:
         # Each equation is judged beside its own terms, which may be in far smaller units than v.
-        v, sizes = np.array(v, dtype=float), np.abs(self.normals.T)
+        v, sizes = np.array(v, dtype=self.dtype), np.abs(self.normals.T)
         for _ in range(_REFINEMENTS):
-            residual = self.normals.T @ v - self._levels
+            residual = self.normals.conj().T @ v - self._levels
             if (np.abs(residual) <= _SOLVED * (sizes @ np.abs(v))).all():
                 break
             v -= self.normals @ residual
         return v
 
     def tangent(self, x: Array, v: Array) -> Array:
-        return v - self.normals @ (self.normals.T @ v)
+        return orthogonal_part(v, self.normals)
 
     def random(self, rng: np.random.Generator) -> Array:
         size = float(np.abs(self.nearest).mean()) or 1.0
-        return self.project(size * rng.standard_normal(self.shape))
+        return self.project(size * standard_normal(rng, self.shape, self.dtype))
 
     @property
     def _constraint_data(self) -> Constraints:  # type: ignore[override]
@@ -91,7 +97,17 @@ class Affine(SmoothDomain):
 
     def _aligned(self, labels: Labels) -> Domain:
         (A, b), order = self._equations, labels.order(self._labels, "the columns of A")
-        return Affine(A[:, order], b) if order else self
+        return Affine(A[:, order], b, dtype=self.dtype) if order else self
+
+    def _packing(self) -> Packing | None:
+        if type(self) is not Affine or self.dtype is not complex:
+            return None
+        return Stacked(self, complex, self._over_reals)
+
+    @cached_property
+    def _over_reals(self) -> "Affine":
+        A, b = self._equations
+        return Affine(real_form(A), as_stacked(b + 0j))
 
     def _geometry(self, units: Array) -> Geometry:
         return AffineGeometry(units, self.normals)

@@ -1,6 +1,8 @@
 """Unit vectors, and matrices with orthonormal columns."""
 
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,9 +13,10 @@ from ratioopt._core.inputs import as_complex, as_count, as_hermitian, as_rank
 from ratioopt._core.precision import precision_of
 from ratioopt._numerics.linalg import lowest_eigenvectors
 from ratioopt._numerics.rank import eigenvalue_noise, exceeds, unit_diagonal
-from ratioopt.domains._base import SmoothDomain, as_dtype
+from ratioopt.domains._base import Domain, SmoothDomain, as_dtype
 from ratioopt.domains._constraints import Constraints, Nonlinear
 from ratioopt.domains._geometry import Geometry, ManifoldGeometry
+from ratioopt.domains._nonnegative import NonnegativeStiefel
 from ratioopt.domains._packing import Packing, Stacked, Substitution, by_residuals
 from ratioopt.registry import projections
 
@@ -58,19 +61,39 @@ class Stiefel(SmoothDomain):
         are then those of its norm.
     dtype : {float, complex}
         It is complex anyway if `metric` is.
+    nonnegative : bool
+        Also ask for $W \ge 0$, as in orthogonal NMF. Each row then has at most one nonzero entry.
+        That set is no manifold: its projection is approximate, and `solvers.Swaps` searches it.
     """
 
     compact = orthonormal = True
     _root: Array | None = None
 
     def __init__(
-        self, p: int, rank: int, *, metric: ArrayLike | None = None, dtype: DTypeLike = float
+        self,
+        p: int,
+        rank: int,
+        *,
+        metric: ArrayLike | None = None,
+        dtype: DTypeLike = float,
+        nonnegative: bool = False,
     ) -> None:
+        if nonnegative:
+            raise InputError("A subclass of Stiefel cannot be nonnegative. Use Stiefel itself.")
         self.shape, self.dtype = (as_count(p, "p"), as_rank(rank, p)), as_dtype(dtype)
         if metric is not None:
             self._root, self._inverse_root = _roots(metric, p)
             self.orthonormal = False
             self.dtype = complex if np.iscomplexobj(self._root) else self.dtype
+
+    @wraps(__init__, assigned=())  # so that `help` shows the parameters
+    def __new__(cls, *sizes: Any, nonnegative: bool = False, **options: Any) -> Any:
+        # No shortcut for the manifold holds on its nonnegative part, so that is no subclass.
+        if not nonnegative:
+            return super().__new__(cls)
+        if (whole := cls(*sizes, **options)).dtype is complex or not whole.orthonormal:
+            raise InputError("nonnegative=True needs real matrices, and takes no metric.")
+        return NonnegativeStiefel(*whole.shape)
 
     def _whitened(self, W: Array) -> Array:
         return as_double(W) if self._root is None else self._root @ W
@@ -103,6 +126,19 @@ class Stiefel(SmoothDomain):
         """The independent equations of a complex set. Those of a real one are stated exactly."""
         excess, rank = x.conj().T @ x - np.eye(x.shape[1]), x.shape[1]
         return np.r_[excess.real[np.triu_indices(rank)], excess.imag[np.triu_indices(rank, 1)]]
+
+    def _within(self, constraints: list[Any]) -> Domain | None:
+        from scipy.optimize import Bounds
+
+        def is_orthant(given: Any) -> bool:
+            if not isinstance(given, Bounds) or np.size(given.lb) not in (1, np.prod(self.shape)):
+                return False
+            return bool(np.all(given.lb == 0) and np.all(given.ub >= 1))
+
+        plain = type(self) is Stiefel and self.orthonormal and self.dtype is float
+        if plain and self.shape[1] > 1 and constraints and all(map(is_orthant, constraints)):
+            return NonnegativeStiefel(*self.shape)
+        return None
 
     def _packing(self) -> Packing | None:
         return None if self._root is None else Whitened(self)

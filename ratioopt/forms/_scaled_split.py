@@ -52,6 +52,7 @@ class ScaledSplit(Split):
         self.spans = domain.orthonormal and sees_only_the_span(terms)
         self.least: Weight = 0.0
         nearby = x
+        on_manifold = on_manifold and isinstance(domain, SmoothDomain)
         if not domain.orthonormal:
             self._fit_to_units(measure())
             nearby = x + _NEARBY * self.units * np.cos(np.arange(x.size)).reshape(x.shape)

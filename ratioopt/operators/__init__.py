@@ -31,14 +31,17 @@ from ratioopt.operators._proximal import (
     prox_squared_l2,
     prox_top_k,
 )
+from ratioopt.operators._supports import project_nonnegative_stiefel, project_sparse
 
 __all__ = [
     "procrustes",
     "project_affine",
     "project_ball",
     "project_box",
+    "project_nonnegative_stiefel",
     "project_orthant",
     "project_simplex",
+    "project_sparse",
     "project_sphere",
     "project_stiefel",
     "prox_capped",

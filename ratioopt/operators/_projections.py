@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._core.alignment import Labels
-from ratioopt._core.arrays import EPS, Array, as_double, norm
+from ratioopt._core.arrays import EPS, Array, as_double, as_stacked, from_stacked, norm
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import as_array
+from ratioopt._core.inputs import as_array, as_complex
 from ratioopt._core.precision import precision_of
-from ratioopt._numerics.linalg import fast_svd, orthogonal_part, polar
+from ratioopt._numerics.linalg import fast_svd, orthogonal_part, polar, real_form, svd
 from ratioopt._numerics.rank import ZERO_EIGENVALUE, equilibrated, rescaled_basis
 from ratioopt.registry import projections
 
@@ -38,10 +38,21 @@ def project_sphere(v: ArrayLike) -> Array:
 
 
 @projections.register("ball")
-def project_ball(v: ArrayLike, *, radius: float = 1.0, centre: ArrayLike = 0.0) -> Array:
-    r"""Project on $\lVert z - \text{centre} \rVert_F \le \text{radius}$."""
-    v, middle = as_double(v).copy(), as_double(centre)
-    return v if norm(away := v - middle) <= radius else middle + radius * project_sphere(away)
+def project_ball(
+    v: ArrayLike, *, radius: ArrayLike = 1.0, centre: ArrayLike = 0.0, axis: int | None = None
+) -> Array:
+    r"""Project on $\lVert z - \text{centre} \rVert_F \le \text{radius}$.
+
+    With an `axis`, the norm runs along it: 1 limits each row, and 0 each column. `radius` may then
+    have an entry for each of them.
+    """
+    v, middle, limit = as_double(v).copy(), as_double(centre), as_double(radius)
+    away = v - middle
+    if axis is None:
+        return v if norm(away) <= limit else middle + limit * project_sphere(away)
+    limit = np.expand_dims(limit, axis) if limit.ndim else limit
+    lengths = np.hypot.reduce(np.abs(away), axis=axis, keepdims=True)
+    return np.where(lengths <= limit, v, middle + limit / np.maximum(lengths, limit) * away)
 
 
 @projections.register("simplex")
@@ -58,26 +69,36 @@ def project_simplex(v: ArrayLike, *, total: float = 1.0) -> Array:
 def project_affine(v: ArrayLike, *, A: ArrayLike, b: ArrayLike) -> Array:
     """Project on $Az = b$, with `A` of shape (m, n). `domains.Affine` factorises only once."""
     normals, nearest = affine_frame(A, b)
-    v = np.asarray(v, dtype=float)
-    return orthogonal_part(v, normals) + nearest
+    return orthogonal_part(as_double(v), normals) + nearest
 
 
 def affine_frame(A: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
     """Orthonormal normals of the set Az = b, and its point nearest to the origin."""
     equations = Labels()
     A, b = equations.align(A, "A", 0), equations.align(b, "b", 0)
-    matrix, target = as_array(A, "A", ndim=2), as_array(b, "b", ndim=1)
+    matrix, target = as_complex(A, "A"), as_complex(b, "b")
+    as_array(matrix.real, "A", ndim=2), as_array(target.real, "b", ndim=1)
     if len(target) != len(matrix):
         raise InputError(
             f"b has {len(target)} entries, but A has {len(matrix)} rows. Give one for each."
         )
+    if not (np.iscomplexobj(matrix) or np.iscomplexobj(target)):
+        return _real_frame(matrix, target, precision_of(A), precision_of(b))
+    precisions = precision_of(np.real(A)), precision_of(np.real(b))
+    normals, nearest = _real_frame(real_form(matrix), as_stacked(target + 0j), *precisions)
+    # The real normals hold each complex one twice: as itself, and times i.
+    return svd(from_stacked(normals))[0][:, : normals.shape[1] // 2], from_stacked(nearest)
+
+
+def _real_frame(
+    matrix: Array, target: Array, precision: float, target_precision: float
+) -> tuple[Array, Array]:
     scaled, rows, columns = equilibrated(matrix)
     right, values, left = fast_svd(scaled.T)
-    precision = precision_of(A)
     kept = values > max(max(matrix.shape) * EPS, 2 * precision) * values[0]
     target = target / rows
     coordinates = left[kept] @ target
-    allowed = max(_CONSISTENT, 100 * precision, 100 * precision_of(b))
+    allowed = max(_CONSISTENT, 100 * precision, 100 * target_precision)
     if norm(coordinates @ left[kept] - target) > allowed * norm(target):
         raise InputError("A x = b has no solution. Remove the equations that contradict others.")
     normals = rescaled_basis(right[:, kept], columns, ZERO_EIGENVALUE)

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ratioopt._core.arrays import Array, norm
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import InputError
-from ratioopt._numerics.basis_pursuit import basis_pursuit
+from ratioopt._numerics.basis_pursuit import basis_pursuit, complex_basis_pursuit
 from ratioopt.domains import Affine
 from ratioopt.problems._builtin import BuiltinProblem, relies_on
 from ratioopt.registry import problems
@@ -34,6 +34,7 @@ class SparseRecovery(BuiltinProblem):
     Parameters
     ----------
     A : array_like, shape (m, n)
+        If it or `b` is complex, so is x.
     b : array_like, shape (m,)
         Not zero. A pandas `b` is put in the order of the row labels of `A`.
     """
@@ -50,6 +51,9 @@ class SparseRecovery(BuiltinProblem):
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the basis pursuit solution, the one of least l1 norm."""
         normals, x = self.domain.normals, self.domain.nearest
+        if np.iscomplexobj(x):
+            yield complex_basis_pursuit(normals, x)
+            return
         for x, gap in basis_pursuit(normals, x):  # noqa: B020
             if gap < _SOLVED or out_of_time():
                 break
@@ -65,11 +69,11 @@ class SparseRecovery(BuiltinProblem):
         return self._sparse_solution(x)
 
     def _sparse_solution(self, x: Array) -> Array | None:
-        normals = self.domain.normals
+        normals = self.domain.normals.conj()
         order, target = np.argsort(-np.abs(x))[: normals.shape[1]], self.domain.nearest @ normals
         order = order[x[order] != 0]
         R = np.asarray(np.linalg.qr(np.c_[normals[order].T, target], mode="r"))
-        misfits = np.sqrt(np.cumsum(R[::-1, -1] ** 2))
+        misfits = np.sqrt(np.cumsum(np.abs(R[::-1, -1]) ** 2))
         count = min(np.count_nonzero(misfits > _EXACT * norm(target)), len(order))
         sparse = np.zeros_like(x)
         try:

@@ -9,6 +9,7 @@ from ratioopt.solvers._manifold import Manifold
 from ratioopt.solvers._projected_gradient import ProjectedGradient
 from ratioopt.solvers._reweighted import Reweighted
 from ratioopt.solvers._scipy import SciPy
+from ratioopt.solvers._swaps import Swaps
 
 __all__ = [
     "ADMM",
@@ -20,6 +21,7 @@ __all__ = [
     "Reweighted",
     "SciPy",
     "Solver",
+    "Swaps",
 ]
 
 publish(globals())

@@ -32,7 +32,8 @@ def check_operator(
     operator : Penalty, Domain, callable or str
         A function, or its registered name, is a prox ``(v, step)`` if `penalty` is given, and
         otherwise a projection ``(v)``. A `RowPenalty` also has its weights tested, and a `Domain`
-        its tangents and minimisers.
+        its tangents and minimisers. A projection or a domain whose attribute ``approximate`` is
+        true must give a point of its set, but not the nearest.
     penalty : callable, optional
         The function whose prox `operator` claims to be.
     shape : tuple of int
@@ -57,7 +58,8 @@ def check_operator(
         )
     else:
         project = operator if callable(operator) else projections[operator]
-        checks = [_projection_faults(name, project, shape, generator)]
+        nearest = not getattr(project, "approximate", False)
+        checks = [_projection_faults(name, project, shape, generator, nearest)]
     report(name, checks)
 
 
@@ -81,7 +83,8 @@ def domain_checks(domain: Domain, rng: np.random.Generator) -> list[Faults]:
     checks = [_minimiser_faults(domain, rng)]
     # A discrete domain can only round, since its true projection is a combinatorial problem.
     # Under constraints that are not convex, it is only nearer than the points around it.
-    nearest = not domain.discrete and (domain.convex or not isinstance(domain, Constrained))
+    local = isinstance(domain, Constrained) and not domain.convex
+    nearest = not (domain.discrete or domain.approximate or local)
     checks.append(
         _projection_faults(f"{domain}.project", domain.project, domain.shape, rng, nearest)
     )

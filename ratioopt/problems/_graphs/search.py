@@ -15,11 +15,12 @@ import numpy as np
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._numerics.linalg import polar
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._graphs.graph import Graph, coarsen
 from ratioopt.problems._graphs.moves import descend
 from ratioopt.problems._partitions import search as kmeans
 from ratioopt.problems._partitions.kernels import FeatureKernel, GramKernel
-from ratioopt.problems._partitions.partition import membership, nearest_labels
+from ratioopt.problems._partitions.partition import membership
 from ratioopt.problems._partitions.seeding import kmeans_plus_plus
 
 _COARSEST = 100  # nodes, or four for each cluster

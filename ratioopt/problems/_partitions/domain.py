@@ -7,8 +7,9 @@ import numpy as np
 from ratioopt._core.arrays import TINY, Array, norm
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_array, check_memory
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.domains import Domain
-from ratioopt.problems._partitions.partition import in_order_of_appearance, nearest_labels
+from ratioopt.problems._partitions.partition import in_order_of_appearance
 
 _TOLERANCE = 1e-5  # relative; a G or F that was stored in float32 still passes
 _ARRAYS = 20  # of the size of G, at the peak of a solve

@@ -10,9 +10,10 @@ from itertools import chain
 import numpy as np
 
 from ratioopt._core.arrays import Array
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._partitions.exchange import descend
 from ratioopt.problems._partitions.kernels import Kernel
-from ratioopt.problems._partitions.partition import Partition, Work, nearest_labels
+from ratioopt.problems._partitions.partition import Partition, Work
 from ratioopt.problems._partitions.seeding import kmeans_plus_plus, new_centre
 
 _POPULATION = 10

@@ -96,15 +96,3 @@ def in_order_of_appearance(labels: Array) -> Array:
     """Number the clusters 0..k-1 by their first points, so that equal partitions look equal."""
     _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
-
-
-def nearest_labels(distances: Array) -> Array:
-    """Give each point its nearest of k centres; an unused centre takes its cheapest point."""
-    labels = distances.argmin(axis=0)
-    sizes = np.bincount(labels, minlength=len(distances))
-    for empty in np.flatnonzero(sizes == 0):
-        spare = np.flatnonzero(sizes[labels] > 1)
-        point = spare[np.argmin(distances[empty, spare] - distances[labels[spare], spare])]
-        sizes[labels[point]] -= 1
-        labels[point], sizes[empty] = empty, 1
-    return labels

@@ -17,8 +17,9 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from ratioopt._core.arrays import EPS, TINY, Array
 from ratioopt._core.inputs import check_memory
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._partitions.kernels import Kernel
-from ratioopt.problems._partitions.partition import Partition, nearest_labels
+from ratioopt.problems._partitions.partition import Partition
 from ratioopt.problems._partitions.seeding import kmeans_plus_plus
 
 # The chances that a link is random, closer together near 0. Their prior has its mode at 1/3, and

@@ -14,8 +14,9 @@ import numpy as np
 
 from ratioopt._core.arrays import TINY, Array
 from ratioopt._numerics.components import components
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._partitions.kernels import FeatureKernel
-from ratioopt.problems._partitions.partition import Work, nearest_labels
+from ratioopt.problems._partitions.partition import Work
 from ratioopt.problems._partitions.seeding import draw, kmeans_plus_plus
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._partitions.evolution import evolve
 from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel
 from ratioopt.problems._partitions.partition import (
     Partition,
     in_order_of_appearance,
-    nearest_labels,
 )
 from ratioopt.problems._partitions.regions import search_regions
 from ratioopt.problems._partitions.seeding import kmeans_plus_plus, sample

@@ -4,8 +4,9 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
+from ratioopt._numerics.rounding import nearest_labels
 from ratioopt.problems._partitions.kernels import Kernel
-from ratioopt.problems._partitions.partition import Partition, nearest_labels
+from ratioopt.problems._partitions.partition import Partition
 
 
 def kmeans_plus_plus(kernel: Kernel, k: int, rng: np.random.Generator) -> Array:

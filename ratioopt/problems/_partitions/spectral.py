@@ -8,15 +8,14 @@ the complement of u. That holds for any symmetric K, and is never above the k la
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.clock import out_of_time, seconds_left
 from ratioopt._numerics.krylov import block_krylov
-from ratioopt._numerics.linalg import complement, dense, eigh, polar
+from ratioopt._numerics.linalg import complement, dense, eigh
+from ratioopt._numerics.rounding import nearest_labels, turned_to_axes
 from ratioopt._rows.kernels import blocks
 from ratioopt.problems._partitions.kernels import FeatureKernel, Kernel
-from ratioopt.problems._partitions.partition import nearest_labels
 
 _EXACT_SIZE = 1024  # the largest eigenproblem that is solved in full
 _SPEED = 1e9  # n^3 a second: a low guess for a full eigenproblem, which no time limit can cut short
@@ -46,10 +45,8 @@ def spectrum(kernel: Kernel, k: int) -> Spectrum:
 
 
 def round_embedding(embedding: Array) -> Array:
-    """Labels from an (n, k) basis: pivoted QR picks k rows, and the axes are turned to them."""
-    k = embedding.shape[1]
-    pivots = scipy.linalg.qr(embedding.T, mode="r", pivoting=True)[1][:k]
-    return nearest_labels(-polar(embedding[pivots]) @ embedding.T)
+    """Labels from an (n, k) basis."""
+    return nearest_labels(-turned_to_axes(embedding).T)
 
 
 def _from_scatter(kernel: FeatureKernel, count: int) -> tuple[float, Array, Array]:
