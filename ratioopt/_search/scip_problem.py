@@ -62,9 +62,9 @@ class ScipProblem:
         model, reader, part = self._model, self._reader, getattr(self._model, name)
         if name in model.recordings:
             return reader.tape(model.recordings[name], f"{model.name}.{name}").ravel()
-        return np.ravel(
-            reader.map(part, sign) if isinstance(part, Map) else reader.term(part, sign)
-        )
+        if isinstance(part, Map):
+            return reader.map(part, sign).ravel()
+        return np.array([reader.term(part, sign)])
 
     def parts(self, level: float) -> tuple[Array, ...]:
         """Numerators and denominators, whose largest ratio is the loss, which is near `level`."""
