@@ -74,6 +74,11 @@ class Rayleigh(RatioProblem):
         return anp.sum(x * (self.B @ x))
 
 
+def opaque(function):
+    """The same function, which cannot be recorded since it compares x."""
+    return lambda x: function(x) if anp.sum(x) != np.inf else np.nan
+
+
 def declare(domain, numerator, denominator, sense="min", **hooks):
     """A problem from its parts."""
     problem = type("Declared", (RatioProblem,), hooks)()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
+from support import opaque
 
 from ratioopt import InputError
 from ratioopt.domains import Ball, Box, Constrained, Euclidean, Projected, Simplex, Sphere, Stiefel
@@ -125,7 +126,8 @@ def test_convex_and_compact_are_claimed_only_where_known():
     assert claims(LinearConstraint(-np.eye(2), -1, 2)) == (True, True)
     assert claims(Bounds(0, 1), NonlinearConstraint(L2(), -INF, 1)) == (True, True)
     assert claims(NonlinearConstraint(L2(), 1, INF)) == (False, False)
-    assert claims(NonlinearConstraint(squared_length, -INF, 1))[0] is False
+    assert claims(NonlinearConstraint(squared_length, -INF, 1))[0]
+    assert not claims(NonlinearConstraint(opaque(squared_length), -INF, 1))[0]
     assert not Constrained(Sphere(2), Bounds(0, 1)).convex
 
 

@@ -5,7 +5,7 @@ import autograd.numpy as anp
 import numpy as np
 import pytest
 import scipy.linalg
-from support import Rayleigh, blobs, declare, spd
+from support import Rayleigh, blobs, declare, opaque, spd
 
 from ratioopt import (
     ConvergenceWarning,
@@ -56,7 +56,7 @@ def test_the_history_runs_from_the_start_to_the_answer():
         ({"max_time": 0}, Status.MAX_TIME, 1),
     ],
 )
-@pytest.mark.parametrize("solver", ["auto", "admm", "manifold"])
+@pytest.mark.parametrize("solver", ["projected_gradient", "admm", "manifold"])
 def test_a_spent_budget_has_its_status_and_can_be_resumed(budget, status, n_iter, solver):
     with pytest.warns(ConvergenceWarning, match="resume with") as caught:
         result = solve(PROBLEM, inner=solver, x0=START, **budget)
@@ -212,7 +212,7 @@ def test_an_unbounded_subproblem_is_not_an_unbounded_ratio(solver):
         ("numerator", lambda x: float(x[0]), r"iteration 1.*numerator.*autograd.numpy"),
         (
             "denominator",
-            lambda x: np.linalg.det(np.eye(2) + np.outer(x, x)),
+            opaque(lambda x: np.linalg.det(np.eye(2) + np.outer(x, x))),
             r"iteration 1.*denominator.*autograd.numpy",
         ),
     ],

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
-from support import declare, generators, l21, orthonormal, spd
+from support import declare, generators, l21, opaque, orthonormal, spd
 
 from ratioopt import InputError, ProblemError, explain, solve
 from ratioopt.domains import Euclidean, Simplex, Stiefel
@@ -114,7 +114,7 @@ def test_least_absolute_deviations_match_a_linear_programme(solver):
 
 def test_terms_and_plain_methods_mix():
     B = spd(RNG, 4)
-    mixed = declare(STIEFEL, L21(Linear(D)), lambda W: (W * (B @ W)).sum())
+    mixed = declare(STIEFEL, L21(Linear(D)), opaque(lambda W: (W * (B @ W)).sum()))
     in_terms = solve(declare(STIEFEL, L21(Linear(D)), Quadratic(B)), restarts=5)
     assert explain(mixed).fitting == ["admm", "manifold"]
     for solver in ("admm", "manifold"):

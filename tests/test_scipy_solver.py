@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, brentq
-from support import Rayleigh, declare, spd
+from support import Rayleigh, declare, opaque, spd
 
 from ratioopt import ConvergenceWarning, Status, compare, explain, solve
 from ratioopt.domains import Ball, Box, Constrained, Euclidean, Sphere, Stiefel
@@ -27,6 +27,8 @@ class Idle(Solver):
 @pytest.mark.parametrize("solver", ["auto", SciPy(method="trust-constr")])
 def test_the_textbook_programme(solver):
     problem = declare(POLYGON, lambda x: x[1] - 2 * x[0] + 2, lambda x: x[0] + 3 * x[1] + 4)
+    if solver == "auto":
+        problem.numerator = opaque(problem.numerator)
     result = solve(problem, inner=solver, x0=[1, 1])
     assert (result.solver, result.ratio) == ("scipy", pytest.approx(-12 / 11, rel=1e-8))
     check_problem(problem)

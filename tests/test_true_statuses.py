@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 from scipy.optimize import LinearConstraint, linprog, minimize, minimize_scalar, nnls
 from sklearn.datasets import load_breast_cancer
-from support import Rayleigh, declare, spd
+from support import Rayleigh, declare, opaque, spd
 
 from ratioopt import ConvergenceWarning, DataWarning, ProblemError, Status, SumOfRatios, solve
 from ratioopt.domains import Affine, Box, Euclidean, Projected, Simplex, Sphere, Stiefel
@@ -153,7 +153,7 @@ def test_a_plain_maximum_is_solved(seed):
 )
 def test_a_gradient_that_autograd_gets_wrong_is_refused(domain, numerator):
     with pytest.raises(ProblemError, match=r"Declared\.numerator"):
-        solve(declare(domain, numerator, lambda x: anp.sum(x**2), "max"))
+        solve(declare(domain, opaque(numerator), lambda x: anp.sum(x**2), "max"))
 
 
 def test_what_autograd_cannot_follow_is_our_own_error():

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ratioopt._check.neighbourhood import Improved, Neighbourhood
+from ratioopt._check.walk import walk
 from ratioopt._conic import Multipliers, NoConicForm, Solution
 from ratioopt._core.arrays import TINY
 from ratioopt._core.errors import ProblemError
@@ -79,6 +81,9 @@ def proof_from(objective: Objective, at: Point, answer: InnerResult) -> Proof | 
 
 def search(objective: Objective, best: Point, known: Proof | None, tol: float) -> Search:
     """The tightest limit that can be proved at the best point, given one that is `known`."""
+    model = objective.model
+    if model.methods and (model.altered(best.x, best.ratios) or _levels_off(objective, best, tol)):
+        return Search()
     if not meets(objective, best, known, tol):
         own = objective.model.bound(best.x)
         known = tighter(best, known, None if own is None else Proof(own))
@@ -87,7 +92,21 @@ def search(objective: Objective, best: Point, known: Proof | None, tol: float) -
     found = Search()
     with suppress(NoConicForm):
         found = _by_programme(objective, best)
+    if model.methods and model.structure.differentiable and not model.structure.integer:
+        found = replace(found, rival=None)  # the examination finds one too, and helps a solver on
     return replace(found, proof=tighter(best, known, _from_sign(objective, best), found.proof))
+
+
+def _levels_off(objective: Objective, best: Point, tol: float) -> bool:
+    """Whether the ratio gains without end, as exp(-x) does. A bound would meet it all the same."""
+    curved = (getattr(each, "convexity", None) for each in objective.model.structure.methods)
+    if objective.domain.compact or not best.ratio or not any(curved):
+        return False
+    try:
+        near = Neighbourhood(objective, best, tol, abs(best.ratio), thorough=True)
+        return walk(near, best, every_variable=best.x.size <= _MOST_FOR_CUTS)
+    except Improved as found:
+        return found.endless
 
 
 def _by_programme(objective: Objective, best: Point) -> Search:

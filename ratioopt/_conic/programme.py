@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -57,6 +57,8 @@ class Programme:
     exact : bool
         False once a concave part has been replaced by its tangent.
     """
+
+    _is_local = False  # whether it has `smooth` stand-ins, and only second-order cones suit it
 
     def __init__(self, point: Array, scale: float = 1.0) -> None:
         self.point, self.scale, self.exact = point, scale, True
@@ -169,6 +171,12 @@ class Programme:
     def tangent(self, value: float, gradient: Array) -> Expression:
         """Return the affine function with this value and gradient at `point`."""
         return Expression.of(gradient.reshape(1, -1), value - inner(gradient, self.point))
+
+    def smooth(
+        self, values: Callable[[Array], Array], jacobian: Callable[[Array], Array]
+    ) -> Expression:
+        """Return stand-ins for the entries of a differentiable function of x, if it is local."""
+        raise NoConicForm("a smooth function has no conic form")
 
     def image(self, of: object) -> Expression:
         """Return the output of a map that is not affine, where the engine can take one."""

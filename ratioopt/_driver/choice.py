@@ -1,22 +1,26 @@
 """Which solvers fit a problem."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ratioopt._core.errors import InputError, SolverMismatchError
 from ratioopt._core.inputs import as_choice
 from ratioopt._driver.multistart import Multistart
+from ratioopt._driver.plain import OnMethods, on_methods
 from ratioopt._model import compile_problem
+from ratioopt._model.findings import findings
 from ratioopt._model.structure import Structure
 from ratioopt._problem import RatioProblem
 from ratioopt.domains import Affine
 from ratioopt.forms import Subproblem
 from ratioopt.forms._least_squares import is_gain_over_norm
 from ratioopt.registry import solvers
-from ratioopt.solvers import Convex, Solver
+from ratioopt.solvers import Convex, Reweighted, Solver
+from ratioopt.terms import L2
 from ratioopt.terms._function import Function
+from ratioopt.terms._tree import leaves
 
 _CVXPY = "cvxpy"  # the name of the solver of a model that has an engine of its own
 # "auto" takes the first that fits. Registering a solver never changes what it means.
@@ -36,10 +40,14 @@ class Explanation:
         For each registered solver, why it cannot work on the problem, or None if it can.
     default : str or None
         The solver that ``inner="auto"`` picks.
+    methods : dict of str to str
+        For each plain method and constraint function, what was recognised in it, or which
+        operation stands in the way of a certificate.
     """
 
     obstacles: dict[str, str | None]
     default: str | None
+    methods: dict[str, str] = field(default_factory=dict)
 
     @property
     def fitting(self) -> list[str]:
@@ -48,11 +56,13 @@ class Explanation:
 
     def __repr__(self) -> str:
         width = max(map(len, self.obstacles)) + 2
-        return "\n".join(
+        table = [
             name.ljust(width)
             + (f"no: {why}" if why else "yes" + ", the default" * (name == self.default))
             for name, why in self.obstacles.items()
-        )
+        ]
+        found = [f"{name}: {text}" for name, text in self.methods.items()]
+        return "\n".join([*table, *[""] * bool(found), *found])
 
 
 def explain(problem: RatioProblem) -> Explanation:
@@ -79,8 +89,34 @@ def _explain(subproblem: Subproblem) -> Explanation:
         others = dict.fromkeys(solvers, "only cvxpy can work on its expressions")
         return Explanation({**others, _CVXPY: None}, _CVXPY)
     obstacles = {name: _obstacle(solver, subproblem) for name, solver in solvers.items()}
-    return Explanation(
-        obstacles, next((n for n in _preference(subproblem) if not obstacles[n]), None)
+    default = _default(subproblem)
+    return Explanation(obstacles, default and default[1], findings(subproblem._model))
+
+
+def _default(subproblem: Subproblem) -> tuple[Solver, str] | None:
+    """The first solver that takes the terms, or else the first that takes the plain methods."""
+    plain = on_methods(subproblem)
+    for each in [plain] if _is_better_plain(subproblem) else [subproblem, plain]:
+        for name in _preference(each):
+            if not (solver := solvers[name]()).obstacle(each):
+                return solver if each is subproblem else OnMethods(solver), name
+    return None
+
+
+def _is_better_plain(subproblem: Subproblem) -> bool:
+    """Whether the only kinks are those of whole norms, and no solver can make use of them.
+
+    Such a kink is seldom met, and a descent on gradients is far quicker than ADMM.
+    """
+    model = subproblem._model
+    declared = model.plain.structure
+    if model.structure.differentiable or not declared.differentiable or model.structure.integer:
+        return False
+    kinked = (term for _, term in leaves(subproblem.terms) if not term.differentiable)
+    if not all(type(term) is L2 for term in kinked):
+        return False
+    return not (model.structure.convex and model.structure.homogenisable) and bool(
+        Reweighted().obstacle(subproblem)
     )
 
 
@@ -124,10 +160,17 @@ _TABLE: list[tuple[Callable[[Structure, Subproblem], bool], tuple[str, ...]]] = 
     (lambda s, at: _has_splitting(at), (*_SPECIAL, "admm")),
     # Tangents to a smooth concave part converge slowly.
     (lambda s, at: s.constrained and s.differentiable and not s.homogenisable, ("scipy",)),
+    # A smooth method's answer is sharper by its gradient than by exponential and power cones.
+    (lambda s, at: s.constrained and s.differentiable and bool(s.methods), ("scipy",)),
     (lambda s, at: s.constrained, ("convex", "scipy")),
     (_is_large_and_dense, (*_SPECIAL, "admm")),
     # While λ has the wrong sign a penalty is subtracted, and `Reweighted` only seems to fit.
     (lambda s, at: s.convex and not s.differentiable and s.homogenisable, ("convex",)),
+    # ADMM has no prox for a kink inside a method.
+    (
+        lambda s, at: not all(getattr(m, "differentiable", True) for m in s.methods),
+        ("convex", "scipy"),
+    ),
     (lambda s, at: s.maxima, ("local_search", "convex", "scipy")),
 ]
 
@@ -137,7 +180,8 @@ def _obstacle(kind: type[Solver], subproblem: Subproblem) -> str | None:
         solver = kind()
     except TypeError:
         return "it has settings without defaults, so pass an instance"
-    return solver.obstacle(subproblem)
+    obstacle = solver.obstacle(subproblem)
+    return obstacle if obstacle and solver.obstacle(on_methods(subproblem)) else None
 
 
 def choose_solver(inner: object, subproblem: Subproblem) -> tuple[Solver, str]:
@@ -146,12 +190,13 @@ def choose_solver(inner: object, subproblem: Subproblem) -> tuple[Solver, str]:
     if subproblem._model.engine:  # which `inner` has named already
         return Convex(), _CVXPY if inner == "auto" else str(inner)
     if isinstance(inner, str) and as_choice(inner, "solver", ["auto", *solvers]) == "auto":
-        for name in _preference(subproblem):
-            if not solvers[name]().obstacle(subproblem):
-                return solvers[name](), name
+        if default := _default(subproblem):
+            return default
         raise SolverMismatchError(f"No built-in solver fits {problem}:\n{_explain(subproblem)}")
     solver, name = resolve(inner)
     if obstacle := solver.obstacle(subproblem):
+        if not solver.obstacle(on_methods(subproblem)):
+            return OnMethods(solver), name
         fitting = ", ".join(_explain(subproblem).fitting) or "none"
         raise SolverMismatchError(
             f"{type(solver).__name__} cannot solve {problem}: {obstacle}. Solvers that fit: "

@@ -11,7 +11,10 @@ from ratioopt._numerics.differences import slope_mismatch
 from ratioopt._objectives import Objective, Point
 from ratioopt.domains._geometry import aside
 from ratioopt.terms import Dot, Penalty, Quadratic, Term
+from ratioopt.terms._ratios import Combined, Weighted
+from ratioopt.terms._recorded import Recorded, Replayed
 from ratioopt.terms._tree import leaves
+from ratioopt.terms._vector_function import VectorFunction
 
 
 def check_derivatives(objective: Objective, start: Point) -> None:
@@ -30,12 +33,10 @@ def check_derivatives(objective: Objective, start: Point) -> None:
 
 
 def _fault(objective: Objective, point: Point, rng: np.random.Generator) -> str | None:
-    subproblem = objective.surrogate(point)
-    foreign = [
-        t for t in components(objective, point) if not isinstance(t, Dot | Penalty | Quadratic)
-    ]
+    foreign = [t for t in components(objective, point) if not _is_ours(t)]
     if not foreign:
         return None
+    subproblem = objective.surrogate(point)
     geometry = subproblem.domain._geometry(subproblem.units())
     x = aside(geometry, point.x, rng)
     for term in foreign:
@@ -44,8 +45,21 @@ def _fault(objective: Objective, point: Point, rng: np.random.Generator) -> str 
     return None
 
 
+def _is_ours(term: Term) -> bool:
+    if isinstance(term, Combined):
+        return isinstance(term.combine, Recorded) and all(map(_is_ours, term._operands))
+    if isinstance(term, Weighted):
+        return isinstance(term.of, VectorFunction) and isinstance(term.of._value, Replayed)
+    return isinstance(term, Dot | Penalty | Quadratic | Recorded)
+
+
 def components(objective: Objective, point: Point) -> list[Term]:
     """The innermost terms of the numerators and denominators, and then whatever combines them."""
     wholes = *objective.surrogate(point)._surrogate.parts, objective.loss(point)
     found = list({id(term): term for whole in wholes for _, term in leaves(whole)}.values())
+    for method in objective.model.methods.values():  # a tape may have replaced a gradient by hand
+        if method._gradient and isinstance(method, VectorFunction):
+            found.append(Weighted(method, np.linspace(1, 2, len(method(point.x)))))
+        elif method._gradient and isinstance(method, Term) and method not in found:
+            found.append(method)
     return found + [wholes[-1]] * (objective.model.kind == "sum" and wholes[-1].differentiable)

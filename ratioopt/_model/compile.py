@@ -2,7 +2,8 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from operator import is_
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from ratioopt._core.inputs import holds_complex
 from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._model.declaration import FORMS, Problem, side, sign_of, vector_side
 from ratioopt._model.model import Model, Span
-from ratioopt._model.recordings import recordings
+from ratioopt._model.recordings import recordings, understood
 from ratioopt._numerics.autodiff import LIBRARIES
-from ratioopt.domains import Domain, SmoothDomain
+from ratioopt._tape import Tape
+from ratioopt.domains import Constrained, Domain, Product, SmoothDomain
 from ratioopt.domains._moves import is_isolated
 from ratioopt.domains._packing import Packing, packing_of
 from ratioopt.domains._pymanopt import AnyManifold
+from ratioopt.domains._recorded import sources_of
+from ratioopt.terms import Sum
 from ratioopt.terms._tree import Node
 
 _HOOKS = "starts", "neighbours", "refine", "bound", "sample", "search", *FORMS
@@ -43,21 +47,30 @@ def reduced_model(problem: Problem, x0: object) -> Model:
 def model_of(problem: Problem, packing: Packing | None = None) -> Model:
     """That of the problem as it stands."""
     packing, labels, kind = packing or _packing(problem), _labels(problem), problem._kind
-    tapes = recordings(problem, packing)
     if kind == "ratio":
-        above, below = (side(problem, name, packing, labels) for name in _PARTS)
+        sides: list[Any] = [side(problem, name, packing, labels) for name in _PARTS]
     else:
         rows = Labels()
-        above, below = (
-            vector_side(problem, name, packing, labels, rows, tapes.get(name)) for name in _PARTS
-        )  # type: ignore[assignment]
+        sides = [vector_side(problem, name, packing, labels, rows) for name in _PARTS]
+    combine, tapes = problem._combined(), recordings(problem, packing)
+    parts = dict(zip(_PARTS, sides, strict=True), combine=combine)
+    methods = {
+        name: part.terms[0][1] if isinstance(part := parts[name], Sum) else part
+        for name, tape in tapes.items()
+        if isinstance(tape, Tape)
+    }
+    for name, method in methods.items():
+        parts[name] = understood(
+            method, cast(Tape, tapes[name]), packing, "combine" if name == "combine" else kind
+        )
     return Model(
         problem=problem,
         kind=kind,
         sign=sign_of(problem),
-        numerator=above,
-        denominator=below,
-        combine=problem._combined(),
+        numerator=parts["numerator"],
+        denominator=parts["denominator"],
+        combine=parts["combine"],
+        methods=methods,
         recordings=tapes,
         packing=packing,
         constraints=packing.domain._constraint_data,
@@ -77,7 +90,7 @@ def _labels(problem: Problem) -> Labels:
 
 
 def _packing(problem: Problem, given_complex: bool = False) -> Packing:
-    given = problem.domain
+    given = _current(problem.domain)
     given = given._aligned(_labels(problem)) if isinstance(given, Domain) else given
     packing = copy.copy(packing_of(given, given_complex=given_complex))
     packing.given, domain = given, packing.domain
@@ -88,6 +101,21 @@ def _packing(problem: Problem, given_complex: bool = False) -> Packing:
             packing.domain = copy.copy(domain)
             packing.domain.discrete = True
     return packing
+
+
+def _current(domain: Any) -> Any:
+    """The domain, stated anew if the data of a constraint's function have changed since."""
+    if type(domain) is Product:
+        factors = list(map(_current, domain.factors))
+        return domain if all(map(is_, factors, domain.factors)) else Product(*factors)
+    if not isinstance(domain, Constrained):
+        return domain
+    data, inner = packing_of(domain).domain._constraint_data, _current(domain.domain)
+    if inner is domain.domain and all(each.is_current() for each in sources_of(data)):
+        return domain
+    (other := copy.copy(domain))._state(inner, domain._start, Labels(domain._labels))
+    vars(other).pop("_units", None)
+    return other
 
 
 def _check(problem: Problem) -> None:

@@ -12,7 +12,6 @@ from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
 from ratioopt._numerics.autodiff import Differentiable, PullBack, differentiable
-from ratioopt._tape import AffineForms, Tape, Unrecorded
 from ratioopt.domains._packing import Packing, RealValues
 from ratioopt.terms import Dot, Linear, Map, Stack, Sum, Term
 from ratioopt.terms._function import Function
@@ -53,17 +52,11 @@ def vector_side(
     packing: Packing,
     labels: Labels,
     rows: Labels,
-    tape: Tape | Unrecorded | None,
 ) -> Map:
     """The numerators or denominators of several ratios, compiled, and in the order of `rows`."""
     declared, label = getattr(problem, name, None), f"{type(problem).__name__}.{name}"
     if callable(declared) and not isinstance(declared, Term | Map):
-        value, gradient = _methods(problem, name, packing)
-        if isinstance(tape, Tape) and not gradient and len(tape.shape) <= 1:
-            form = AffineForms(tape)[-1] if len(packing.domain.shape) == 1 else None
-            if form and np.isfinite(form.matrix.sum() + form.offset.sum()):
-                return Linear(form.matrix, offset=form.offset)
-        return VectorFunction(label, value, gradient)
+        return VectorFunction(label, *_methods(problem, name, packing))
     of = declared if isinstance(declared, Map) else _stacked(rows.align(declared, label, 0), label)
     order = rows.order(of._row_labels or [], f"the rows of {label}")
     of = of._compiled(packing, label, labels)

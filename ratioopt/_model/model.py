@@ -1,7 +1,7 @@
 """All that a solve knows of its problem, and the way back to the user's own variables."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,13 +10,15 @@ import numpy as np
 from ratioopt._core.arrays import Array, Variable, arrays_of, norm
 from ratioopt._core.errors import InputError, ProblemError
 from ratioopt._model.declaration import Problem
+from ratioopt._model.recordings import Method, replayed
 from ratioopt._model.structure import Structure
 from ratioopt._tape import Tape, Unrecorded
 from ratioopt.domains import Domain
 from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._packing import Packing, conformed
+from ratioopt.domains._recorded import sources_of
 from ratioopt.terms import Map, Sum
-from ratioopt.terms._function import Function
+from ratioopt.terms._function import Function, called
 
 _ON_DOMAIN = 1e-12  # a lifted point this near is left alone, and so keeps its exact zeros
 _OFF_DOMAIN = 1e-5  # x0 may miss the domain by this much, as one saved in float32 does
@@ -66,6 +68,8 @@ class Model:
     recordings : dict
         For each of "numerator", "denominator" and "combine" that is a method, its tape or why it
         has none. The first two are functions of v, and the last of the ratios.
+    methods : dict
+        Those that have a tape, which has taken their place in the trees.
     engine : str or None
         For a model that only a cone programme can solve, the engine that is to.
     """
@@ -80,6 +84,7 @@ class Model:
     hooks: frozenset[str] = frozenset()
     combine: Function | None = None
     recordings: Mapping[str, Tape | Unrecorded] = field(default_factory=dict)
+    methods: Mapping[str, Method] = field(default_factory=dict)
     span: Span | None = None
     engine: str | None = None
 
@@ -94,6 +99,24 @@ class Model:
     def tape(self, name: str) -> Tape | None:
         """That of "numerator", "denominator" or "combine", if it is a method and was recorded."""
         return found if isinstance(found := self.recordings.get(name), Tape) else None
+
+    @cached_property
+    def plain(self) -> "Model":
+        """With each method as one smooth black box, for a solver that cannot take its terms."""
+        names = self.methods.keys() - {"combine"}
+        parts = {name: replayed(self.methods[name], self.recordings[name]) for name in names}  # type: ignore[arg-type]
+        parts = {name: p.expanded() if self.kind == "ratio" else p for name, p in parts.items()}
+        return replace(self, **parts) if parts else self
+
+    def altered(self, v: Array, ratios: Array | None) -> str | None:
+        """The name of a function whose own value at v is not that of its tape."""
+        for name, method in self.methods.items():
+            if (at := ratios if name == "combine" else v) is not None:
+                tape, own = self.tape(name), method._value
+                if tape and not tape.agrees(at, called(method.name, own, at)):
+                    return method.name
+        agree = all(each.agrees(v) for each in sources_of(self.constraints))
+        return None if agree else "A constraint's function"
 
     @cached_property
     def structure(self) -> Structure:

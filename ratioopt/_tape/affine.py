@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ratioopt._conic import Expression
 from ratioopt._core.arrays import Array
 from ratioopt._tape.operations import OPERATIONS, Step
 from ratioopt._tape.tape import Tape
@@ -57,18 +58,30 @@ class AffineForms:
         for i in sorted(needed - self._matrices.keys()):
             if i == place or self.tape.constant(i) is None:
                 self._matrices[i] = self._matrix(self.tape.steps[i])
-        return Affine(self._matrices[place], np.ravel(self._at_zero[place]))
+        return Affine(self._matrices[place], np.ravel(self.offsets[place]))
 
     @cached_property
-    def _at_zero(self) -> list[Array]:
+    def offsets(self) -> list[Array]:
+        """The value of each step where x is 0, and so is every step that is not linear."""
         values = [np.zeros(self.tape.steps[0].shape)]
-        for place, step in enumerate(self.tape.steps[1:], 1):
-            if step.operands and self.is_affine[place]:
+        for step in self.tape.steps[1:]:
+            if not step.operands:
+                values.append(self.tape.constants[step.parameter])
+            elif is_linear(self.tape, step):
                 operands = [values[i] for i in step.operands]
                 values.append(OPERATIONS[step.operation].value(step, *operands))
             else:
-                values.append(self.tape.constant(place))  # type: ignore[arg-type]
+                values.append(np.zeros(step.shape, complex if step.is_complex else float))
         return values
+
+    def summands(self, place: int) -> tuple[float, dict[int, Array]]:
+        """A step of one entry as a constant, and weights on x and on steps that are not linear.
+
+        A complex step z with weights w adds the real part of ``vdot(w, z)``.
+        """
+        tape, values = self.tape, self.offsets
+        weights = tape.pulled(values, place, 1.0, lambda step: is_linear(tape, step))
+        return values[place].real.item(), {i: w for i, w in weights.items() if w.any()}
 
     def _matrix(self, step: Step) -> Matrix:
         size = math.prod(step.shape)
@@ -110,14 +123,22 @@ def _replayed(tape: Tape, step: Step, parts: list[Matrix | None], width: int) ->
     return OPERATIONS[step.operation].value(step, *operands).reshape(width, -1).T
 
 
-def _positions(shape: tuple[int, ...]) -> Array:
+def positions(shape: tuple[int, ...]) -> Array:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
 def _derivative(tape: Tape, step: Step, i: int) -> Matrix:
-    """The derivative of a linear step by its operand i."""
     name, shape = step.operation, step.shapes[i]
-    rows, columns, entries = _positions(step.shape), _positions(shape), 1.0
+    if name == "matmul" and len(shape) == 2 and shape[i] == 1:  # a dense matrix stays dense
+        other: Any = tape.constant(step.operands[1 - i])
+        return other if i else other.T
+    return slopes(tape, step, i).matrix(math.prod(shape))
+
+
+def slopes(tape: Tape, step: Step, i: int) -> Expression:
+    """The derivative of a linear step by its operand i, which is no matter of conjugates."""
+    name, shape = step.operation, step.shapes[i]
+    rows, columns, entries = positions(step.shape), positions(shape), 1.0
     other: Any = tape.constant(step.operands[1 - i]) if len(step.operands) == 2 else None
     if name in REARRANGING:
         columns = OPERATIONS[name].value(step, columns)
@@ -128,15 +149,13 @@ def _derivative(tape: Tape, step: Step, i: int) -> Matrix:
     elif name in ("multiply", "divide"):
         entries = other if name == "multiply" else 1 / other
     elif name == "sparse":
-        return sparse.kron(step.parameter, sparse.eye_array(shape[1]), format="csr")
+        return Expression.of(sparse.kron(step.parameter, sparse.eye_array(shape[1])))
     elif name == "cumsum":
         rows, columns, entries = rows[..., None], columns[..., None, :], np.tri(shape[-1])
     elif name in ("matmul", "solve"):
         other = np.linalg.inv(other) if name == "solve" else other
-        if len(shape) == 2 and shape[i] == 1:  # a dense matrix times a vector stays dense
-            return other if i else other.T
         left, right = (other, columns) if i else (columns, other)
         rows, left, right = rows[..., None, :], left[..., None], right[..., None, :, :]
         entries, columns = (left, right) if i else (right, left)
-    data, *places = (each.ravel() for each in np.broadcast_arrays(entries, rows, columns))
-    return sparse.csr_array((data, tuple(places)), (math.prod(step.shape), math.prod(shape)))
+    triple = (each.ravel() for each in np.broadcast_arrays(rows, columns, entries))
+    return Expression(*triple, np.zeros(math.prod(step.shape)))  # type: ignore[call-arg]

@@ -87,8 +87,12 @@ def _real_only(a: Symbol) -> Symbol:
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Symbol:
-    a = a if a_min is None else np.maximum(a, a_min)
-    return +a if a_max is None else np.minimum(a, a_max)
+    no_min, no_max = (
+        limit is None or (np.isscalar(limit) and limit == none)
+        for limit, none in ((a_min, -np.inf), (a_max, np.inf))
+    )
+    a = a if no_min else np.maximum(a, a_min)
+    return +a if no_max else np.minimum(a, a_max)
 
 
 def axes_of(a: Symbol, axis: Axis) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._tape.operations import OPERATIONS, Step
-from ratioopt._tape.tape import hashable
+from ratioopt._tape.tape import Tape, hashable
 
 # A longer tape comes from a loop over entries, and would take longer to read than to solve.
 MOST_STEPS = 20_000
@@ -26,6 +26,17 @@ class Recorder:
         self.obstacle: str | None = None
         self._known: dict[Hashable, int] = {}
         self._given: list[object] = []  # kept alive, so that no other array takes their ids
+
+    @classmethod
+    def after(cls, tape: Tape, values: list[Array]) -> "Recorder":
+        """One that goes on from a tape, given any `values` of the right shapes and types."""
+        recorder = cls(values[0])
+        recorder.steps, recorder.constants = list(tape.steps), list(tape.constants)
+        recorder.values = list(values)
+        return recorder
+
+    def tape(self, place: int) -> Tape:
+        return Tape(self.steps, self.constants).until(place)
 
     def refuse(self, reason: str) -> NoReturn:
         self.obstacle = self.obstacle or reason

@@ -88,7 +88,7 @@ def _called(
         return Unrecorded(recorder.obstacle or f"on a symbolic x it raised {type(error).__name__}")
     if recorder.obstacle:
         return Unrecorded(recorder.obstacle)
-    return Tape(recorder.steps, recorder.constants).until(result.place)
+    return recorder.tape(result.place)
 
 
 def _tested(

@@ -66,6 +66,8 @@ def _holders(thing: Any, depth: int) -> Iterator[Any]:
     if isinstance(thing, MethodType):
         yield from _holders(thing.__func__, depth)
         yield from _holders(thing.__self__, depth)
+    elif "__wrapped__" in getattr(thing, "__dict__", ()) and not isinstance(thing, FunctionType):
+        yield from _holders(thing.__wrapped__, depth)
     elif isinstance(thing, partial):
         inside = [thing.func, *thing.args]
     elif isinstance(thing, FunctionType):

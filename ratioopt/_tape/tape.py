@@ -1,7 +1,7 @@
 """A recorded function, and its replay."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,13 @@ class Tape:
     def key(self) -> Hashable:
         """Equal for tapes that differ only in the values of their constants."""
         return tuple((*step[:-1], hashable(step.parameter)) for step in self.steps)
+
+    def same_as(self, other: object) -> bool:
+        return (
+            isinstance(other, Tape)
+            and self.key == other.key
+            and all(map(partial(np.array_equal, equal_nan=True), self.constants, other.constants))
+        )
 
     def constant(self, place: int) -> Array | None:
         """The value of a step, if it is a constant."""
@@ -81,21 +88,39 @@ class Tape:
 
     def pull_back(self, values: Sequence[Array], weights: ArrayLike) -> Array:
         """The gradient of the weighted result, given the `values` of all steps."""
-        pulled = {len(values) - 1: np.zeros(values[-1].shape) + weights}
+        pulled = self.pulled(values, len(values) - 1, weights)
+        return pulled[0] if 0 in pulled else np.zeros(values[0].shape)
+
+    def pulled(
+        self,
+        values: Sequence[Array],
+        start: int,
+        weights: ArrayLike,
+        through: Callable[[Step], bool] | None = None,
+    ) -> dict[int, Array]:
+        """Weights on one step, as weights on x and on the steps that they are not let `through`."""
+        pulled = {start: np.zeros(values[start].shape) + weights}
         for place, step, pull, targets in self._backward:
+            if place not in pulled or (through and not through(step)):
+                continue
             g, operands = pulled.pop(place), [values[i] for i in step.operands]
             for i, target, axes, is_real in targets:
                 part = pull(step, i, g, values[place], *operands)
                 part = part.sum(axes, keepdims=True) if axes else part
                 part = part.real if is_real else part
                 pulled[target] = pulled[target] + part if target in pulled else part
-        return pulled[0] if 0 in pulled else np.zeros(values[0].shape)
+        return pulled
 
     def jacobian(self, x: Array) -> Array:
         """The derivative of the flat result by the flat x."""
         size = int(np.prod(self.shape))
-        pull_back = self.vjp(np.broadcast_to(x, (size, *x.shape)))[1]
-        return pull_back(np.eye(size).reshape(size, *self.shape)).reshape(size, -1)
+        if size == 1 or self.steps[-1].operation == "constant":
+            return self.vjp(x)[1](1.0).reshape(1, -1).repeat(size, axis=0)
+        values = [
+            value if step.operation == "constant" else np.broadcast_to(value, (size, *step.shape))
+            for step, value in zip(self.steps, self.values(x), strict=True)
+        ]
+        return self.pull_back(values, np.eye(size).reshape(size, *self.shape)).reshape(size, -1)
 
     def agrees(self, x: Array, given: ArrayLike) -> bool:
         """Whether `given`, the function's own value at x, is the tape's up to rounding."""

@@ -21,6 +21,7 @@ from ratioopt._numerics.differences import slope_mismatch
 from ratioopt.domains._base import Domain
 from ratioopt.domains._constraints import Between, Nonlinear
 from ratioopt.domains._packing import Packing
+from ratioopt.domains._recorded import Source, recorded
 
 if TYPE_CHECKING:
     from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
@@ -123,6 +124,9 @@ def _nonlinear(given: Any, name: str, domain: Domain, labels: Labels) -> Between
     if derivative:
         with np.errstate(all="ignore"):
             _check_jacobian(function, derivative, x, f"{name}.jac", domain)
+    with np.errstate(all="ignore"):
+        if not is_ours and (source := Source.of(fun, domain.shape)):
+            return recorded(source, lower, upper, derivative, domain._constraint_data)
     return Nonlinear(function, lower, upper, derivative)
 
 
@@ -154,6 +158,8 @@ def in_terms(term: ConicTerm, domain: Domain, lower: Array, upper: Array) -> Non
 class _WithArguments:
     function: Callable[..., ArrayLike]
     arguments: tuple[object, ...]
+
+    __wrapped__ = property(lambda self: self.function)
 
     def __call__(self, x: Array) -> ArrayLike:
         return self.function(x, *self.arguments)

@@ -21,6 +21,8 @@ Vector = Callable[[Array], Array]
 class LocalProgramme(Programme, ABC):
     """Any domain that states its constraints, near a point whose entries have these `units`."""
 
+    _is_local = True
+
     def __init__(self, data: Constraints, point: Array, units: Array, scale: float) -> None:
         super().__init__(point, scale)
         self.units, self.exact = units.ravel(), False

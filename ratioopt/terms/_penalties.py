@@ -14,11 +14,11 @@ from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import TINY, Array, inner, norm, scale_rows, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_positive, as_weights
+from ratioopt._numerics.definiteness import bends_down
 from ratioopt._numerics.linalg import svd
 from ratioopt.domains import Domain
 from ratioopt.registry import proximal
 from ratioopt.terms._algebra import Model, Pullback, Term, gathered
-from ratioopt.terms._definiteness import bends_down
 from ratioopt.terms._maps import Constant, Identity, Map, Residual
 from ratioopt.terms._region import Region
 from ratioopt.terms._tree import Curvature, derived

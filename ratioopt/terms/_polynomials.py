@@ -13,10 +13,10 @@ from ratioopt._core.alignment import Labels, labels_of
 from ratioopt._core.arrays import Array, inner
 from ratioopt._core.inputs import as_complex, as_hermitian, is_operator
 from ratioopt._core.precision import precision_of
+from ratioopt._numerics.definiteness import convex_root, is_semidefinite
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain
 from ratioopt.terms._algebra import Model, Term
-from ratioopt.terms._definiteness import convex_root, is_semidefinite
 from ratioopt.terms._maps import for_each_column
 from ratioopt.terms._region import Region
 from ratioopt.terms._tree import Curvature, derived

@@ -18,7 +18,7 @@ class VectorFunction(Map):
     """Calls user code, and checks what comes back. Without `gradient`, autodiff derives it."""
 
     def __init__(self, name: str, value: Method, gradient: Method | None) -> None:
-        self.name, self._method, self._gradient = name, differentiable(value, name), gradient
+        self.name, self._value, self._gradient = name, differentiable(value, name), gradient
         # Each entry's value and gradient are asked for in turn, so the last x's are kept.
         self._values: tuple[bytes, Array] | None = None
         self._derivative: tuple[bytes, Callable[[Array], ArrayLike]] | None = None
@@ -27,7 +27,7 @@ class VectorFunction(Map):
         if self._values is None or self._values[0] != x.tobytes():
             self._values = (
                 x.tobytes(),
-                self._checked(np.asarray(called(self.name, self._method, x))),
+                self._checked(np.asarray(called(self.name, self._value, x))),
             )
         return self._values[1]
 
@@ -49,7 +49,7 @@ class VectorFunction(Map):
 
     def _pull_back(self, x: Array) -> Callable[[Array], ArrayLike]:
         if self._gradient is None:
-            value, pull_back = called(self.name, self._method.vjp, x)
+            value, pull_back = called(self.name, self._value.vjp, x)
             return lambda weights: pull_back(weights.reshape(value.shape))
         rows, count = np.asarray(called(self.name, self._gradient, x), dtype=float), len(self(x))
         if rows.shape != (count, *x.shape) and (count, rows.shape) != (1, x.shape):

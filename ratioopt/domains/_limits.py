@@ -1,0 +1,63 @@
+"""The ranges of affine functions on a set that states its constraints."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ratioopt._conic import Expression, NoConicForm, Programme, minimise
+from ratioopt._conic.scaling import largest
+from ratioopt._core.arrays import Array
+from ratioopt._core.tolerances import FEASIBLE
+from ratioopt.domains._constraints import Constraints
+
+_MOST_PROGRAMMES = 20  # to prove the signs of one operation's argument
+_MOST_BUDGETS = 4  # rows that are each tried as the simplex around the set
+
+
+@dataclass(frozen=True)
+class Limits:
+    """From its box, any ball, and rows that limit a positive sum. Without data, none."""
+
+    data: Constraints | None
+
+    def ends(self, z: Expression) -> tuple[Array, Array]:
+        return self._least(z), -self._least(-z)
+
+    def _least(self, z: Expression) -> Array:
+        if (data := self.data) is None:
+            return np.where(np.bincount(z.rows, minlength=len(z)), -np.inf, z.offset)
+        least = z.least(data.lower, data.upper)
+        for each in data.nonlinear:
+            if (centre := getattr(each.term, "centre", None)) is not None:
+                reach = each.upper[0] * np.sqrt(np.bincount(z.rows, z.values**2, len(z)))
+                least = np.fmax(least, z.at(centre.ravel()) - reach)
+        full = np.flatnonzero(np.diff(data.matrix.indptr) == data.n)[:_MOST_BUDGETS]
+        for i in full if np.isfinite(data.lower).all() else ():
+            row, own = np.zeros(data.n), slice(*data.matrix.indptr[i : i + 2])
+            row[data.matrix.indices[own]] = data.matrix.data[own]
+            if row.min() > 0:
+                least = np.fmax(least, self._on_a_simplex(z, row, i))
+        return least
+
+    def _on_a_simplex(self, z: Expression, row: Array, i: int) -> Array:
+        data = self.data
+        assert data is not None
+        slopes = -largest(z.rows, -z.values / row[z.columns], len(z), empty=0.0)
+        slopes = np.where(
+            np.bincount(z.rows, minlength=len(z)) < data.n, slopes.clip(max=0), slopes
+        )
+        total = np.where(slopes < 0, data.row_upper[i], data.row_lower[i]) - row @ data.lower
+        return z.at(data.lower) + slopes * total.clip(0)
+
+    def are_nonnegative(self, z: Expression) -> bool:
+        """By a linear programme for each, if there are rows that may prove it."""
+        data = self.data
+        if data is None or not data.matrix.shape[0] or len(z) > _MOST_PROGRAMMES:
+            return False
+        data = replace(data, integer=data.integer & False)
+        data.impose_linear(programme := Programme(data.clip(np.zeros(data.n))))
+        with suppress(NoConicForm):
+            rows = (z.where(np.arange(len(z)) == i) for i in range(len(z)))
+            return all(minimise(programme, r).lower >= -FEASIBLE * abs(r.offset[0]) for r in rows)
+        return False
