@@ -15,6 +15,7 @@ from ratioopt._conic import engines
 from ratioopt._conic.continuous import Found, solve_form
 from ratioopt._conic.expression import Expression
 from ratioopt._conic.form import Form
+from ratioopt._conic.programme import NoConicForm
 from ratioopt._conic.scaling import Scaling, largest, natural_units, power_of_two, widths_of
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.clock import out_of_time
@@ -33,6 +34,8 @@ _NEIGHBOURS = 8, 1000
 
 def solve_integer(form: Form, integer: Array, size: float, engine: str) -> Found:
     """The best point whose `integer` entries are whole, with a bound."""
+    if form.cones and not engine.isupper():
+        raise NoConicForm("HiGHS takes no cones, and Clarabel no integers")
     nowhere = np.full(form.width, np.nan)
     best, lower = Found("infeasible", nowhere, 1.0, np.empty(0), nowhere), math.inf
     nodes = [(np.full(form.width, -np.inf), np.full(form.width, np.inf), -math.inf)]

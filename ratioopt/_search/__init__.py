@@ -5,12 +5,13 @@ from contextlib import suppress
 from ratioopt._core.errors import SolverMismatchError
 from ratioopt._model import Model
 from ratioopt._search.base import Declined, Incumbent, Progress, Search
+from ratioopt._search.enumeration import Enumeration
 from ratioopt._search.linear_ratios import LinearRatioSearch
 from ratioopt._search.rates import RateSearch
 from ratioopt._search.scip import ScipSearch
 
 # The first that takes a model searches it, also in a default solve.
-SEARCHES: list[type[Search]] = [RateSearch, LinearRatioSearch]
+SEARCHES: list[type[Search]] = [RateSearch, LinearRatioSearch, Enumeration]
 # Only under `gap=`, for what those decline and the usual solve does not certify.
 FALLBACKS: list[type[Search]] = [ScipSearch]
 

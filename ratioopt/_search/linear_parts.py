@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ratioopt._conic import Expression
 from ratioopt._core.arrays import Array
 from ratioopt._model import Model
 from ratioopt._search.base import Declined
@@ -53,6 +54,11 @@ class LinearParts:
         if not np.isfinite(above.sum() + below.sum() + weights.sum() + affine[0]):
             raise Declined(_OTHER)
         return cls(above[:, 1:], above[:, 0], below[:, 1:], below[:, 0], weights, float(affine[0]))
+
+    def expressions(self) -> tuple[Expression, Expression]:
+        """The weighted numerators, and the denominators."""
+        above = Expression.of(self.weights[:, None] * self.C, self.weights * self.c0)
+        return above, Expression.of(self.D, self.d0)
 
     def loss(self, x: Array) -> float:
         ratios = (self.C @ x + self.c0) / (self.D @ x + self.d0)

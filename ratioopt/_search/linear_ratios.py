@@ -16,6 +16,7 @@ from ratioopt._search.linear_parts import LinearParts
 from ratioopt._search.polytope import enclosure
 from ratioopt._search.relaxation import Relaxation
 from ratioopt._search.rounding import Rounding
+from ratioopt.forms._integers import with_positive_denominators
 
 _AGAIN = 0.8  # a node is tightened again while a round leaves less than this share of its widths
 _RESOLVED = 1e-10  # of the ratios' sizes: HiGHS's tolerance, below which splitting gains nothing
@@ -48,6 +49,8 @@ class LinearRatioSearch(Search):
         data = model.constraints
         assert data is not None
         self._integer, count = data.integer, len(self._parts.weights)
+        if data.integer.any():
+            data = with_positive_denominators(data, *self._parts.expressions())
         self._relaxation = Relaxation(self._parts, data, *enclosure(data))
         self._rounding = Rounding(self._parts, data) if data.integer.any() else None
         self._gains, self._failures = [1.0, 1.0], 0

@@ -32,6 +32,7 @@ from ratioopt.domains._base import Domain
 from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._engines import local_path
 from ratioopt.domains._geometry import BoxGeometry, Geometry
+from ratioopt.domains._moves import part_way, toward_feasible
 from ratioopt.domains._packed_constraints import packed_constraints
 from ratioopt.domains._packing import Packing, conformed, packing_of
 from ratioopt.domains._statement import as_constraint, as_data
@@ -91,7 +92,8 @@ class Constrained(Domain):
             domain._aligned(labels) if isinstance(domain, Domain) else domain,
             start,
         )
-        if (packing := packing_of(self.domain)).domain is not self.domain:
+        whole = np.any(getattr(self.domain, "integrality", False))  # which is packed as one of us
+        if not whole and (packing := packing_of(self.domain)).domain is not self.domain:
             self._pack(packing, start)
             return
         if (own := self.domain._constraint_data) is None:
@@ -107,6 +109,7 @@ class Constrained(Domain):
         given = None if start is None else as_array(start, "start")
         if given is not None and given.shape != domain.shape:
             raise InputError(f"start needs the shape {domain.shape}, not {given.shape}.")
+        self.discrete = bool(own.integer.all())
         self._take(Constraints.of(own.n, [*own.stated, *stated], own.integer), given)
 
     def _take(self, data: Constraints, given: Array | None) -> None:
@@ -142,7 +145,7 @@ class Constrained(Domain):
         stated = packed_constraints(self.constraints, packing)
         self._packed, real = copy.copy(packing), Constrained(packing.domain, stated, start=v)
         self._packed.domain, self.shape = real, mapped(np.shape, packing.template)
-        self.compact, self.convex = real.compact, real.convex
+        self.compact, self.convex, self.discrete = real.compact, real.convex, real.discrete
 
     def _packing(self) -> Packing | None:
         return self._packed
@@ -184,6 +187,8 @@ class Constrained(Domain):
                 v = inside + _SPREAD * self._units * rng.standard_normal(len(inside))
             if not data.violation(v := np.where(data.integer, v.round(), v)):
                 return v.reshape(self.shape)
+            if data.integer.any() and (part := part_way(data, inside, v, rng)) is not None:
+                return part.reshape(self.shape)
             edge = self._nearest(v, self._units)
             edge = inside if edge is None else edge
             # Denominators often vanish on the boundary, so step back from it.
@@ -233,8 +238,21 @@ class Constrained(Domain):
                 )
             distance = _distance(programme, v, units)
             return self._restored(minimise(programme, distance, engine=self._engine), data)
+        if data.integer.any():
+            return self._whole_near(data.clip(v))
         searches = (self._search(v, start, units) for start in (data.clip(within), self._feasible))
         return next((found for found in searches if found is not None), None)
+
+    def _whole_near(self, v: Array) -> Array | None:
+        """A feasible point, by the changes and swaps of integers that violate the least."""
+        data = self._constraint_data
+        for each in toward_feasible(data, v):
+            found = data.restored(each)
+            if found is None and not data.integer.all():
+                found = self._search(each, each, np.maximum(data.units, np.abs(each)))
+            if found is not None:
+                return found
+        return None
 
     def _search(self, target: Array, start: Array, units: Array) -> Array | None:
         """A feasible point near `target`, by a local search from `start`."""
@@ -242,7 +260,7 @@ class Constrained(Domain):
         if not np.isfinite(data.values(start)).all():
             return None
         path = local_path(
-            data,
+            data.with_integers_at(start),
             lambda v: inner(away := (v - target) / units, away) / 2,
             lambda v: (v - target) / units**2,
             start,
@@ -265,15 +283,21 @@ class Constrained(Domain):
         origin = data.clip(self.domain.project(np.zeros(self.shape)).ravel())
         point = origin.reshape(self.shape)
         conic = tuple(each for each in data.nonlinear if each.is_conic(point))
+        if data.integer.any() and self._engine == "auto":
+            if data.violation(origin) <= FEASIBLE:
+                return origin
+            conic = (
+                conic if self._programme(origin, replace(data, nonlinear=conic))._is_linear else ()
+            )
         if len(conic) == len(data.nonlinear):
             return self._convex_centre(data, origin)
         centre = self._convex_centre(replace(data, nonlinear=conic), origin)
         guesses = self._guesses(centre if given is None else given.ravel())
         for v in islice((v for v in guesses if np.isfinite(data.values(v)).all()), len(_SIZES) + 1):
-            found = data.restored(v)
-            found = (
-                self._search(v, v, np.maximum(data.units, np.abs(v))) if found is None else found
-            )
+            if data.integer.any():
+                found = self._whole_near(v)
+            elif (found := data.restored(v)) is None:
+                found = self._search(v, v, np.maximum(data.units, np.abs(v)))
             if found is not None:
                 return found
         raise InputError(
@@ -318,7 +342,8 @@ class Constrained(Domain):
             yield data.clip(self.domain.project(v.reshape(self.shape)).ravel())
 
     def __repr__(self) -> str:
-        count = len(self.constraints)
+        if not (count := len(self.constraints)):
+            return repr(self.domain)
         return f"Constrained({self.domain}, {count} constraint{'s' * (count != 1)})"
 
 

@@ -125,9 +125,11 @@ class Constraints:
         return cls(lower + 0.0, upper + 0.0, *rows, nonlinear, stated, integer)
 
     @classmethod
-    def within(cls, lower: Array, upper: Array, *more: Between | Nonlinear) -> Self:
+    def within(
+        cls, lower: Array, upper: Array, *more: Between | Nonlinear, integer: Array | None = None
+    ) -> Self:
         limits = Between(Expression.identity(lower.size), lower.ravel(), upper.ravel())
-        return cls.of(lower.size, [limits, *more])
+        return cls.of(lower.size, [limits, *more], integer)
 
     def multipliers(self, found: Multipliers) -> list[Array]:
         """For each stated constraint, from those of a programme on which they were imposed."""

@@ -125,9 +125,19 @@ class _Joined(Domain):
             all(getattr(factor, fact) for factor in factors)
             for fact in ("compact", "convex", "discrete", "projects")
         )
-        if not self.discrete and any(factor.discrete for factor in factors):
+        mixed = not self.discrete and any(factor.discrete for factor in factors)
+        whole = any(
+            isinstance(f, Constrained) and f._constraint_data.integer.any() for f in factors
+        )
+        if (mixed or (whole and not self.discrete)) and not self._constraint_data:
             raise InputError(
-                f"{self} mixes discrete and continuous factors, which no solver takes."
+                f"{self} mixes discrete and continuous factors, which a solver takes only if all "
+                "are among Box, with or without integrality, and the sets that Constrained takes."
+            )
+        if searched := next((factor for factor in factors if factor._solver), None):
+            raise InputError(
+                f"{searched} cannot be a factor, since nothing would search its supports. For a "
+                "local optimum, use Projected(domain.shape, domain.project) in its place."
             )
 
     @cached_property

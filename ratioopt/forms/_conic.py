@@ -8,6 +8,7 @@ from ratioopt._conic.programme import LIMITS
 from ratioopt._core.arrays import Array, inner
 from ratioopt._model import Model
 from ratioopt.domains._constraints import ROWS, Constraints
+from ratioopt.forms._integers import require_linear, without_zero_over_zero
 from ratioopt.forms._least_squares import gain_over_norm, is_gain_over_norm
 from ratioopt.terms import Term
 from ratioopt.terms._quotient import Quotient
@@ -19,7 +20,11 @@ def convex_constraints(model: Model) -> Constraints:
         raise NoConicForm(f"{model.domain} does not state its constraints")
     if not model.constraints.convex:
         raise NoConicForm(f"{model.domain} is not known to be convex")
-    return model.constraints
+    if not model.structure.integer:
+        return model.constraints
+    if not model.engine:
+        require_linear(model, model.constraints)
+    return without_zero_over_zero(model, model.constraints)
 
 
 def programme_on(data: Constraints, x: Array, scale: float = 1.0) -> Programme:
