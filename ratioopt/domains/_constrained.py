@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -92,6 +92,9 @@ class Constrained(Domain):
             domain._aligned(labels) if isinstance(domain, Domain) else domain,
             start,
         )
+        if isinstance(self.domain, Domain) and (within := self.domain._within(self.constraints)):
+            self._packed, self.shape, self.compact = Packing(within), within.shape, within.compact
+            return
         whole = np.any(getattr(self.domain, "integrality", False))  # which is packed as one of us
         if not whole and (packing := packing_of(self.domain)).domain is not self.domain:
             self._pack(packing, start)
@@ -157,7 +160,10 @@ class Constrained(Domain):
         gradient in the place of a.
         """
         if packed := self._packed:
-            return cast(Constrained, packed.domain).violation(packed.pack(x))
+            v, real = packed.pack(x), packed.domain
+            if isinstance(real, Constrained):
+                return real.violation(v)
+            return float(np.abs(real.project(v) - v).max())
         with np.errstate(all="ignore"):
             return self._constraint_data.violation(np.asarray(x, dtype=float).ravel())
 
