@@ -1,16 +1,22 @@
 """Smooth models that lie below an objective with convex kinks, and close in on it."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from ratioopt._check.neighbourhood import Neighbourhood
-from ratioopt._core.arrays import TINY, Array, inner, norm
+from ratioopt._core.arrays import TINY, Array, inner, norm, squared_row_norms
 from ratioopt._numerics.lbfgs import LONG_MEMORY, Pairs, new_pairs
 from ratioopt._objectives import Point
-from ratioopt.terms import Constant, Penalty, Residual, Term
+from ratioopt.operators import prox_l21
+from ratioopt.terms import Constant, Penalty, Residual, RowPenalty, Term
 from ratioopt.terms._algebra import Pullback, gathered
+from ratioopt.terms._penalties import _SLIGHT
+from ratioopt.terms._sparsity import steepness
 from ratioopt.terms._tree import leaves
 
 _WIDTH = 1e-2  # of an envelope, as a share of how far one unit moves the penalty's argument
@@ -20,6 +26,7 @@ _INEXACT = 0.03  # a round is solved to this share of the measure that its gap w
 _SHARP = 1e-7  # a width of this share picks a subgradient
 _LARGEST_RESIDUAL = 2**20  # entries; a larger one is not formed, and so counts as smooth
 _NEAR_KINK = 1e-2  # of its row's length
+_SHORT, _ROUNDED = 1e-4, 1e-13  # of the typical row: one that has vanished, and one that is 0
 
 
 class Envelope(Term):
@@ -49,7 +56,41 @@ class Envelope(Term):
 
     def updated(self, penalty: Penalty, x: Array, narrowing: float) -> "Envelope":
         """The next round's. Its `penalty` differs if there are envelopes inside it."""
-        return Envelope(penalty, narrowing * self.width, self._at(x)[1])
+        other = copy.copy(self)
+        Envelope.__init__(other, penalty, narrowing * self.width, self._at(x)[1])
+        return other
+
+
+class RowEnvelope(Envelope):
+    """For a row penalty that is not convex, or has no prox. Only its vanished rows are enveloped.
+
+    Near 0 each of them is a multiple of its norm. The other rows are smooth, and stay as they are,
+    since a prox that is not convex would jump to other basins.
+    """
+
+    penalty: RowPenalty
+
+    def around(self, x: Array) -> "RowEnvelope":
+        norms, unit = self.penalty.of._norms(x), self.penalty._unit(x)
+        self._short = norms < _SHORT * unit
+        self._floor = _SLIGHT * unit
+        self._slopes = steepness(self.penalty, norms, self._floor)[self._short]
+        # No step could gain what is left of a row that is 0 but for rounding.
+        self._rest = np.where(norms < _ROUNDED * unit, norms, 0.0)[self._short]
+        return self
+
+    def _at(self, x: Array) -> tuple[float, Array]:
+        if self._last is None or self._last[0] is not x:
+            z, short, width = self.penalty.of(x).astype(float, copy=False), self._short, self.width
+            (norms := np.sqrt(squared_row_norms(z)))[short] = self._rest
+            slope = self.penalty._slope(z, self._floor)
+            z, multiplier = z[short], self.multiplier[short]
+            nearest = prox_l21(z + width * multiplier, width, weights=self._slopes)
+            slope[short] = multiplier + (pull := (z - nearest) / width)
+            kinks = inner(self._slopes, np.sqrt(squared_row_norms(nearest)))
+            rest = inner(multiplier + pull / 2, z - nearest)
+            self._last = x, self.penalty.of_norms(norms) + kinks + rest, slope
+        return self._last[1:]
 
 
 @dataclass(frozen=True)
@@ -102,7 +143,7 @@ def _enveloped(
 def _is_kinked(term: Term, x: Array) -> bool:
     if not isinstance(term, Penalty) or term.differentiable or isinstance(term.of, Constant):
         return False
-    if term.prox is None:
+    if _goes_by_rows(term) and not (term.of._norms(x) < _SHORT * term._unit(x)).any():
         return False
     if not isinstance(of := term.of, Residual):
         return True
@@ -111,12 +152,21 @@ def _is_kinked(term: Term, x: Array) -> bool:
     return affordable and bool((of._norms(x) < _NEAR_KINK * of.rows.norms).any())
 
 
+def _goes_by_rows(penalty: Penalty) -> bool:
+    unusual = penalty.prox is None or penalty._own_curvature != "convex"
+    return unusual and isinstance(penalty, RowPenalty)
+
+
 def _first_envelope(penalty: Penalty, best: Point, away: Array) -> Envelope:
     x = best.x
     z, there = (penalty.of(point).astype(float) for point in (x, away))
-    steepness = norm(penalty._slope(there, _SHARP * penalty._unit(away)))
-    width = _WIDTH * norm(there - z) / (steepness + TINY) or penalty._unit(x)
-    if penalty in best.subgradients:
-        return Envelope(penalty, width, best.subgradients[penalty])
-    # Entries on a kink start with no force, which suits a multiplier that is still unknown.
-    return Envelope(penalty, width, penalty._slope(z, _WIDTH * width))
+    steepest = norm(penalty._slope(there, _SHARP * penalty._unit(away)))
+    width = _WIDTH * norm(there - z) / (steepest + TINY) or penalty._unit(x)
+    multiplier = best.subgradients.get(penalty)
+    if multiplier is None:
+        # Entries on a kink start with no force, which suits a multiplier that is still unknown.
+        reach = penalty._unit(x) if _goes_by_rows(penalty) else width
+        multiplier = penalty._slope(z, _WIDTH * reach)
+    if _goes_by_rows(penalty):
+        return RowEnvelope(penalty, width, multiplier).around(x)
+    return Envelope(penalty, width, multiplier)

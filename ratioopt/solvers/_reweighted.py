@@ -22,8 +22,10 @@ from ratioopt.domains import Domain
 from ratioopt.forms import Smooth, Subproblem
 from ratioopt.forms._curvature import Curvature, affordable_rows, is_cheap
 from ratioopt.forms._hand_written import own_smooth
+from ratioopt.forms._majoriser import derive_majoriser
 from ratioopt.registry import solvers
-from ratioopt.solvers._base import InnerResult, Solver
+from ratioopt.solvers._base import InnerResult, Solver, follow
+from ratioopt.solvers._vanished import Vanished, without_convexity
 from ratioopt.terms import Quadratic, SquaredL2
 
 # LOBPCG steps for each λ: a majoriser that is not the subproblem itself is soon out of date.
@@ -40,6 +42,11 @@ _VERY_FAR, _FAR, _NEAR = 0.2, 0.05, 1e-4
 _ROUGH_ROWS, _MANY_ROWS = 10, 30
 # How many times `max_steps` are taken before a costly matrix is formed again.
 _PATIENCE = 6
+# Shares of the typical row, below which rows are held at 0 if that loses under `_HOLDING` of the
+# ratio, which is the rounding of a root of 0.
+_SHORT, _HOLDING = (1e-2, 1e-4, 1e-7), 1e-9
+_HELD_STEPS = 8  # after which further rows may have vanished
+_FREEING = 0.25 ** np.arange(1, 12)  # radians, of the step that frees a row
 
 
 @solvers.register("reweighted")
@@ -89,7 +96,7 @@ class Reweighted(Solver):
         elif domain.orthonormal and matrix.size > DENSE_LIMIT:
             return _matrix_free(subproblem, matrix)
         elif domain.orthonormal and self.max_steps and not _is_quadratic(subproblem):
-            return self._accelerated(subproblem, matrix)
+            return _with_rows_held(subproblem) or self._accelerated(subproblem, matrix)
         elif _is_rayleigh(subproblem, matrix):
             return _generalised_eigenvector(subproblem, matrix)
         else:
@@ -133,6 +140,36 @@ class Reweighted(Solver):
             plan = _Plan(plan.n_rows, curvature if costly else None, pairs)
             plan = replace(plan, end=x, tol=subproblem.tol) if costly else plan
         return InnerResult(x, history=history + values[1:], memory=plan)
+
+
+def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
+    """A descent with the vanished rows held at 0, unless there are none to hold."""
+    if not (penalties := without_convexity(subproblem.terms)):
+        return None
+    x, loss = subproblem.x, subproblem.objective.value_at
+    lowest = loss(x)
+    for share in _SHORT:
+        if (rows := Vanished.at(penalties, x, share)) is None:
+            continue
+        if loss(start := rows.held(x)) <= lowest + _HOLDING * abs(lowest):
+            break
+    else:
+        return None
+    model = derive_majoriser(subproblem.terms, start, _SHORT[0] / 10)
+    assert not isinstance(model, str)
+    curvature = Curvature(model.quadratic, as_columns(x).shape[1])
+    form, space = (
+        _rescaled_objective(subproblem),
+        _HeldSubspaces(subproblem.domain, curvature, rows),
+    )
+    enough = _NO_PROGRESS * subproblem.tol * subproblem.scale
+    path = lbfgs(form.value, form.gradient, start, space, enough=enough)
+    x, history = follow(path, _HELD_STEPS, subproblem)
+    subgradients, step = rows.multipliers(x, form.gradient(x))
+    if step.any():
+        freed = (subproblem.domain.retract(x, t / norm(step) * step) for t in _FREEING)
+        x = next((each for each in freed if loss(each) < loss(x)), x)
+    return InnerResult(x, history=history, subgradients=subgradients)
 
 
 @dataclass(frozen=True)
@@ -251,4 +288,18 @@ class _Subspaces(Space):
 
     def move(self, x: Array, step: Array) -> tuple[Array, Array]:
         moved = self._domain.retract(x, step)
+        return moved, moved - x
+
+
+class _HeldSubspaces(_Subspaces):
+    def __init__(self, domain: Domain, curvature: Curvature, rows: Vanished) -> None:
+        super().__init__(domain, curvature)
+        self._rows = rows
+
+    def face(self, x: Array, gradient: Array) -> Face:
+        free, along = super().face(x, gradient), self._rows.along
+        return Face(along(free.slope), lambda v: along(free.steepest(v)), free.transport)
+
+    def move(self, x: Array, step: Array) -> tuple[Array, Array]:
+        moved = self._rows.held(x + step)
         return moved, moved - x

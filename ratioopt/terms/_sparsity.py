@@ -15,6 +15,12 @@ from ratioopt.terms._maps import Constant, Map
 from ratioopt.terms._penalties import _SLIGHT, Penalty, RowPenalty
 
 
+def steepness(penalty: RowPenalty, norms: Array, floor: float) -> Array:
+    """The derivative by each row's norm, taken at no less than `floor`."""
+    floored = penalty._floored(norms, floor)
+    return 2 * floored * penalty.row_weights(floored)
+
+
 class _ConcaveInNorms(RowPenalty, ABC):
     """Its tangent in the row norms is a weighted `L21` that lies above it, and keeps its zeros."""
 
@@ -23,8 +29,7 @@ class _ConcaveInNorms(RowPenalty, ABC):
             return super().epigraph(programme, weight)
         x, programme.exact = programme.point, False
         norms = self.of._norms(x)
-        floored = self._floored(norms, _SLIGHT * self._unit(x))
-        slopes = 2 * floored * self.row_weights(floored)
+        slopes = steepness(self, norms, _SLIGHT * self._unit(x))
         tangent = (slopes * programme.norms(self._argument(programme), len(norms))).sum()
         return weight * (tangent + (self.of_norms(norms) - inner(slopes, norms)))
 
