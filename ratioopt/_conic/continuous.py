@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from ratioopt._conic import engines
 from ratioopt._conic.duality import lower_bound, proves_empty, residuals
 from ratioopt._conic.engines import Outcome
 from ratioopt._conic.form import Form
+from ratioopt._conic.least_norm import fills_in
 from ratioopt._conic.reductions import CharnesCooper, Squared
 from ratioopt._conic.scaling import (
     Scaling,
-    largest,
     natural_units,
     power_of_two,
     units_at,
@@ -27,7 +26,6 @@ from ratioopt._core.tolerances import GAP
 # The simplex method is the faster up to about this many variables, slack ones aside.
 _SIMPLEX_VARIABLES = 600
 _SLACK_ENTRIES = 3  # a column with no more is a slack variable's
-_MOST_FILL = 3e10  # operations of a banded factorisation
 _REACH = 4.0  # the minimiser is taken to lie within this many times the answer's own distance
 _ENOUGH = 0.4 * GAP  # a gap that still leaves room for a certificate
 # An answer may miss a row by the first share of its terms, and the second of its variables' units.
@@ -86,8 +84,9 @@ def solve_form(scaling: Scaling, here: Array, size: float, engine: str) -> Found
 def _attempts(first: Scaling, tried: list[Found], engine: str) -> Iterator[tuple[Scaling, str]]:
     """Scalings with an engine for each, which follow from the answers `tried` so far."""
     form = first.form
-    yield first, engine if engine != "auto" else "highs" if _suits_simplex(form) else "clarabel"
-    engine, origin = "highs" if engine == "auto" else engine, np.zeros(form.width)
+    yield first, (chosen := _first_engine(form, engine))
+    engine = "highs" if engine == "auto" and chosen != "highs-ipm" else chosen
+    origin = np.zeros(form.width)
     (units, size), widths = natural_units(form), widths_of(*form.limits)
     sizes = [factor * (size or 1.0) * units for factor in _OTHER_SIZES]
     others = [] if form.cones else [np.where(widths < np.inf, widths, first.units), *sizes]
@@ -99,19 +98,15 @@ def _attempts(first: Scaling, tried: list[Found], engine: str) -> Iterator[tuple
                 yield Scaling(form, origin, _refitted(form, last, widths)), engine
 
 
-def _suits_simplex(form: Form) -> bool:
-    """Whether it has few variables, or a factor that would fill in for minutes, unstoppably."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    z, m = form.z, len(form.z)
-    in_row, in_column = np.bincount(z.rows), np.bincount(z.columns)
-    if form.cones or np.count_nonzero(in_column > _SLACK_ENTRIES + 1) <= _SIMPLEX_VARIABLES:
-        return True
-    kept = np.maximum(in_row[z.rows], in_column[z.columns]) ** 2 < m  # the others come last
-    i, j, size = z.rows[kept], m + z.columns[kept], m + form.width
-    position = np.argsort(reverse_cuthill_mckee(sparse.csr_array((i + 1, (i, j)), (size, size))))
-    bands = largest(position[j], np.abs(position[i] - position[j]), size, empty=0.0)
-    return bool(bands @ bands > _MOST_FILL)
+def _first_engine(form: Form, asked: str) -> str:
+    """A point well inside the set needs an interior point method, but not Clarabel's own."""
+    seeks_a_centre = asked == "clarabel" and not (form.z.rows == len(form.z) - 1).any()
+    if asked != "auto" and not seeks_a_centre:
+        return asked
+    slackless = np.count_nonzero(np.bincount(form.z.columns) > _SLACK_ENTRIES + 1)
+    if form.cones or slackless <= _SIMPLEX_VARIABLES:
+        return "clarabel" if seeks_a_centre else "highs"
+    return "highs-ipm" if fills_in(form.z.rows, form.z.columns) else "clarabel"
 
 
 def _refitted(form: Form, found: Found, widths: Array) -> Array:

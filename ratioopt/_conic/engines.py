@@ -33,6 +33,7 @@ _HIGHS = {
 }
 _CVXPY = {name: {"eps_abs": 1e-9, "eps_rel": 1e-9} for name in ("SCS", "OSQP")}
 _LONG = 50_000  # entries, with which a solve may be worth interrupting
+_PIVOTS = 20  # for each row and column; a warm solve that takes more is cycling
 _LEAST_TIME = 0.25  # seconds that an engine always gets, so that even max_time=0 has a point
 
 
@@ -61,12 +62,14 @@ class Answer:
 
 
 def run(form: Standard, engine: str) -> Answer:
-    """Solve by "highs", which leaves cones to Clarabel, by "clarabel", or by a solver of cvxpy."""
+    """By "highs" or "highs-ipm", which leave cones to Clarabel, "clarabel", or one of cvxpy's."""
     if engine.isupper():
         return _cvxpy(form, engine)
     linear = not form.cones and form.P is None and len(form.b)
     if form.integer is not None:
         return _highs_integer(form, form.integer)
+    if linear and engine == "highs-ipm":
+        return _highs_interior(form)
     return _highs(form) if linear and engine == "highs" else _clarabel(form)
 
 
@@ -121,7 +124,7 @@ def highs_with(c: Array, A: sparse.sparray, limits: Limits, rows: Limits, intege
 
 def _run(highs: Any) -> None:
     stop = Event()
-    for poll in (highs.cbMipInterrupt, highs.cbSimplexInterrupt):
+    for poll in (highs.cbMipInterrupt, highs.cbSimplexInterrupt, highs.cbIpmInterrupt):
         poll.subscribe(lambda event: event.interrupt(stop.is_set()))
     with ThreadPoolExecutor(1) as pool:  # Python sees Ctrl-C only between its own instructions
         try:
@@ -146,10 +149,61 @@ def _highs(form: Standard) -> Answer:
     return Answer("solved", -np.array(found.row_dual), np.array(found.col_value))
 
 
-def _highs_integer(form: Standard, integer: Array) -> Answer:
+class WarmCone:
+    """Linear programmes on one cone, each solved from the basis of the last.
+
+    The first `equations` of ``rows @ v`` are 0, and the others nonnegative. As in `_highs`, it is
+    the dual programme that is solved.
+    """
+
+    def __init__(self, rows: Array, equations: int) -> None:
+        m, n = rows.shape
+        free = (np.arange(m + 1) < equations) | (np.arange(m + 1) == m)
+        limits = np.where(free, -np.inf, 0.0), np.full(m + 1, np.inf)
+        self._level, A = np.zeros(n), sparse.csc_array(np.vstack([rows, np.zeros(n)]).T)
+        aim = -np.eye(1, m + 1, m)[0]
+        self._highs = highs_with(aim, A, limits, (self._level, self._level), np.zeros(m + 1))
+        self._highs.setOptionValue("presolve", "off")
+        self._highs.setOptionValue("simplex_iteration_limit", _PIVOTS * (m + n))
+        self._highs.setOptionValue("time_limit", math.inf)  # its clock adds up all the runs
+        self._last = m
+
+    def minimise(self, c: Array, level: Array) -> Answer:
+        """``c @ v`` where ``level @ v`` is 1. The last multiplier is that of this equation."""
+        highs = self._highs
+        for j in np.flatnonzero(level != self._level).tolist():
+            highs.changeCoeff(j, self._last, level[j])
+        self._level = level
+        highs.changeRowsBounds(len(c), np.arange(len(c), dtype=np.int32), c, c)
+        highs.run()
+        if highs.getModelStatus().name != "kOptimal":
+            highs.clearSolver()
+            return Answer("failed", np.full(len(c), np.nan), np.zeros(self._last + 1))
+        found = highs.getSolution()
+        return Answer("solved", -np.array(found.row_dual), np.array(found.col_value))
+
+
+def _primal(form: Standard, integer: Array) -> Any:
     m, n = form.A.shape
     free, upper = np.full(n, np.inf), np.where(np.arange(m) < form.equations, -form.b, np.inf)
-    highs = highs_with(form.c, form.A, (-free, free), (-form.b, upper), integer)
+    return highs_with(form.c, form.A, (-free, free), (-form.b, upper), integer)
+
+
+def _highs_interior(form: Standard) -> Answer:
+    """Where there is no optimum, the simplex method is asked for the ray that shows it."""
+    highs = _primal(form, np.zeros(len(form.c)))
+    highs.setOptionValue("solver", "ipm")
+    # Without an objective no vertex is wanted, and the crossover to one fails.
+    highs.setOptionValue("run_crossover", "on" if form.c.any() else "off")
+    _run(highs)
+    status, found = highs.getModelStatus().name, highs.getSolution()
+    if "Infeasible" in status or "Unbounded" in status or not found.value_valid:
+        return _highs(form)
+    return Answer("solved", np.array(found.col_value), np.array(found.row_dual))
+
+
+def _highs_integer(form: Standard, integer: Array) -> Answer:
+    (m, n), highs = form.A.shape, _primal(form, integer)
     _run(highs)
     status, found = highs.getModelStatus().name, highs.getSolution()
     v = np.array(found.col_value) if found.value_valid else np.full(n, np.nan)
