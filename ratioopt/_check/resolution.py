@@ -5,10 +5,11 @@ from itertools import chain
 
 import numpy as np
 
-from ratioopt._core.arrays import EPS, TINY, Array
+from ratioopt._core.arrays import EPS, TINY, Array, inner
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.tolerances import FEASIBLE, GAP, PROBE_SEED
 from ratioopt._objectives import Objective, Point
+from ratioopt.terms import Dot, Sum
 
 _SAMPLES = 4
 _SPILL = 100.0  # a projection that moves an entry this many times its size has mixed the units
@@ -41,7 +42,7 @@ def resolved_unit(objective: Objective, start: Point, best: Point) -> float:
 
 def has_lost_its_denominator(objective: Objective, start: Point, best: Point) -> bool:
     """Whether the denominator is mostly rounding, so that no test of the ratio means anything."""
-    if objective.domain.discrete:
+    if objective.domain.discrete or _is_exact_enough(objective, best):
         return False
     below = best.each_denominator
     fallen = (below < _FALLING * start.each_denominator).any()
@@ -60,6 +61,15 @@ def has_lost_its_denominator(objective: Objective, start: Point, best: Point) ->
         best.ratios is None or not abs(p.loss - best.loss) <= _MOST_NOISE * abs(best.loss)
         for p in noisy
     )
+
+
+def _is_exact_enough(objective: Objective, best: Point) -> bool:
+    """Whether it is affine, and far above the rounding of its terms. That takes no samples."""
+    below = objective.model.denominator
+    if not isinstance(below, Sum) or [type(term) for _, term in below] not in ([], [Dot]):
+        return False
+    terms = inner(np.abs(below.gradient_at(best.x)), np.abs(best.x) + TINY**0.25)
+    return EPS * (terms + abs(below.constant)) < GAP * best.denominator
 
 
 def is_noise(

@@ -91,9 +91,8 @@ class Expression:
 
     def least(self, lower: Array, upper: Array) -> Array:
         """Return the least value of each entry, for variables within these limits."""
-        ends = np.select(
-            [self.values > 0, self.values < 0], [lower[self.columns], upper[self.columns]]
-        )
+        ends = np.where(self.values > 0, lower[self.columns], upper[self.columns])
+        ends[self.values == 0] = 0.0
         return self.offset + np.bincount(self.rows, self.values * ends, len(self))
 
     def combined(self, weights: Array, width: int) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -86,11 +87,11 @@ class Form:
     def multipliers(self, z: Array) -> Multipliers:
         """For each named block, the derivative of the minimum by the limit of each row."""
         index, signs = self.sources
-        ends, named = np.cumsum([len(block.z) for block in self.blocks]), Multipliers()
-        each = np.split(np.bincount(index, signs * z, ends[-1]), ends[:-1])
-        for block, values in zip(self.blocks, each, strict=True):
+        ends, named = [0, *accumulate(len(block.z) for block in self.blocks)], Multipliers()
+        values = np.bincount(index, signs * z, ends[-1])
+        for block, (first, end) in zip(self.blocks, pairwise(ends), strict=True):
             if block.name is not None:
-                named[block.name] = named.get(block.name, 0.0) + values
+                named[block.name] = named.get(block.name, 0.0) + values[first:end]
         return named
 
     def within(self, lower: Array, upper: Array) -> "Form":

@@ -53,6 +53,8 @@ def owned(data: Any) -> Any:
 
 def as_array(data: Any, name: str, *, ndim: int | None = None, finite: bool = True) -> Array:
     """A dense float64 array. A large one may be the caller's own, so never write to it."""
+    if _is_plain(data, ndim):
+        return np.array(data)
     require_in_memory(data, name)
     if sparse.issparse(data):
         check_memory(8 * np.prod(data.shape, dtype=float), f"a dense {name}", "Use fewer features.")
@@ -63,8 +65,19 @@ def as_array(data: Any, name: str, *, ndim: int | None = None, finite: bool = Tr
     return array.astype(float, copy=is_copied(array))
 
 
+def _is_plain(data: Any, ndim: int | None) -> bool:
+    """Whether it is a float or a small array of them that passes every check, as most do."""
+    if type(data) is float:
+        return not ndim and (data == 0 or 1 / _DATA_RANGE <= abs(data) <= _DATA_RANGE)
+    if type(data) is not np.ndarray or data.dtype != float or ndim not in (None, data.ndim):
+        return False
+    return 0 < data.size <= _BLOCK_ENTRIES and 1 / _DATA_RANGE <= np.abs(data).max() <= _DATA_RANGE
+
+
 def holds_complex(data: Any) -> bool:
     """Whether unchecked data are complex. An array on a device or on workers is not read."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.kind == "c"
     if isinstance(data, list | tuple | complex):
         try:
             return np.asarray(data).dtype.kind == "c"

@@ -56,10 +56,10 @@ class LinearFractional(BuiltinProblem):
             raise InputError(
                 f"c and d need the shape {domain.shape}, not {self._c.shape} and {self._d.shape}."
             )
-        denominator = Dot(self._d) + float(as_array(d0, "d0", ndim=0))
+        denominator = Dot._of(self._d) + float(as_array(d0, "d0", ndim=0))
         self._declare(
             domain=domain,
-            numerator=Dot(self._c) + float(as_array(c0, "c0", ndim=0)),
+            numerator=Dot._of(self._c) + float(as_array(c0, "c0", ndim=0)),
             denominator=denominator,
             sense=as_choice(sense, "sense", ["min", "max"]),
         )
