@@ -14,7 +14,7 @@ from ratioopt._core.errors import ProblemError
 from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._numerics.lbfgs import lbfgs
 from ratioopt._objectives import Objective, Point
-from ratioopt.domains import Box, Constrained
+from ratioopt.domains import Affine, Box, Constrained
 from ratioopt.domains._geometry import Geometry
 from ratioopt.forms import Subproblem
 from ratioopt.forms._surrogate import Surrogate
@@ -71,7 +71,7 @@ def own_starts(objective: Objective, rng: np.random.Generator) -> Iterable[Array
             if not is_usable(objective, objective.evaluate(starts[0], zero=math.inf)):
                 continue
         break
-    if isinstance(domain, Constrained):
+    if isinstance(domain, Constrained | Affine):
         with suppress(ProblemError):
             return [_least_numerator(objective, objective.evaluate(starts[0]))]
     return starts
