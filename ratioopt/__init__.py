@@ -13,6 +13,7 @@ from ratioopt._core.errors import (
 from ratioopt._core.result import Result, Status, Step
 from ratioopt._driver.choice import Explanation, explain
 from ratioopt._driver.compare import Comparison, compare
+from ratioopt._driver.many import solve_many
 from ratioopt._driver.solve import solve
 from ratioopt._problem import RatioProblem
 from ratioopt._several import SumOfRatios, WorstRatio
@@ -44,6 +45,7 @@ __all__ = [
     "problems",
     "registry",
     "solve",
+    "solve_many",
     "solvers",
     "terms",
 ]

@@ -11,6 +11,7 @@ from ratioopt._check.neighbourhood import noticeable_gain, small_measure
 from ratioopt._check.positivity import positivity
 from ratioopt._check.resolution import has_lost_its_denominator, resolved_unit
 from ratioopt._check.stationarity import examine
+from ratioopt._check.together import Evidences
 from ratioopt._check.walk import beyond_the_margin, gains_without_end, is_on_a_plateau
 from ratioopt._conic import Multipliers
 from ratioopt._core.arrays import TINY, Array
@@ -94,6 +95,14 @@ def verdict(
     return replace(found, proof=proof, certified=found.certified and proof is not None)
 
 
+def verdicts_of(evidence: Evidences) -> list[Verdict]:
+    """On the instances of a batch. One that is left running is for `verdict` to decide."""
+    return [
+        Verdict(Status.CONVERGED, measure) if optimal else Verdict(Status.RUNNING)
+        for measure, optimal in zip(evidence.measures.tolist(), evidence.optimal, strict=True)
+    ]
+
+
 def search_proof(best: Point, lower: float, known: Proof | None) -> Proof | None:
     """The tighter of a `known` proof and a search's bound, unless the point refutes that."""
     if lower == -np.inf or best.loss < lower - GAP * abs(lower):
@@ -123,11 +132,11 @@ def within_gap(
 
 def shadow_prices(objective: Objective, best: Point, found: Verdict) -> tuple[Array, ...] | None:
     """The derivative of the ratio by the limit of each of the user's constraints, if known."""
-    model, subproblem = objective.model, objective.surrogate(best)
+    model = objective.model
     stated = model.structure.constrained and model.packing.given_constraints
     if found.status is not Status.CONVERGED or not stated or model.structure.integer or model.span:
         return None
-    measure, prices = 0.0, found.multipliers
+    subproblem, measure, prices = objective.surrogate(best), 0.0, found.multipliers
     if not prices:
         measure, prices = kkt_measure(subproblem, subproblem.units())
     if not prices or (found.searched and measure > small_measure(GAP)):

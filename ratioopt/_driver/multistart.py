@@ -9,7 +9,11 @@ from itertools import chain, islice
 
 import numpy as np
 
+from ratioopt._batch.family import Family, Member
+from ratioopt._batch.race import LEAST_ITER, drawn_starts, race
+from ratioopt._check.together import is_suspect
 from ratioopt._core.arrays import Array
+from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
 from ratioopt._core.tolerances import ZERO_DENOMINATOR
@@ -32,6 +36,7 @@ _LEAST_LEAD = 1e-9  # a smaller one is rounding
 # time, so that runs repeat.
 _STARTS = (50, 12), (500, 4)
 _AGREEING = 4  # so many starts that end at the best value suggest that there is no better
+_ALONE = 4  # times the starts of an instance in a batch, since without others they cost little more
 _LAP = 10  # outer iterations in which such a start must show its worth
 _CHEAP = 2**17  # entries of data that one evaluation may read, for further starts to be tried
 _CHEAP_FOR_SLSQP = 20  # variables: it passes kinks under curved constraints a few at a step
@@ -59,6 +64,8 @@ class Multistart:
         What they descend on: the objective, or that of the problem's cheaper sample.
     explore : bool
         Whether further starts and the winner's neighbours are tried too.
+    batched : bool
+        Whether further starts may descend together, and so not by the solver.
     """
 
     objective: Objective
@@ -66,18 +73,24 @@ class Multistart:
     starts: list[Point]
     explore: bool
     rng: np.random.Generator
+    batched: bool = False
     _full_losses: dict[Point, float] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, model: Model, x0: Array | None, restarts: int, rng: np.random.Generator
+        cls,
+        model: Model,
+        x0: Array | None,
+        restarts: int,
+        rng: np.random.Generator,
+        batched: bool = False,
     ) -> "Multistart":
         objective = raced = objective_of(model)
         if x0 is None and "sample" in model.hooks and (sample := model.problem.sample(rng)):
             raced = objective_of(model_of(sample))
         own = own_starts(raced, rng) if x0 is None else [x0]
         starts = chain(own, (raced.domain.random(rng) for _ in range(restarts)))
-        return cls(objective, raced, usable_starts(raced, starts), x0 is None, rng)
+        return cls(objective, raced, usable_starts(raced, starts), x0 is None, rng, batched)
 
     def probe(self) -> Subproblem:
         """A subproblem for the solvers to inspect."""
@@ -105,7 +118,9 @@ class Multistart:
     def _further(self, own: list[Descent], run: Run, tol: float) -> Iterator[Descent]:
         """More descents, where the problem names no starts and they are cheap."""
         objective, first, model = self.raced, self.starts[0], self.raced.model
-        searches = model.domain.discrete and model.hooks & {"refine", "search"}
+        searches = model.domain._solver or (
+            model.domain.discrete and model.hooks & {"refine", "search"}
+        )
         if not self.explore or "starts" in model.hooks or searches or model.engine:
             return
         count = next((most for size, most in _STARTS if first.x.size <= size), 1)
@@ -116,6 +131,9 @@ class Multistart:
             curvature = objective.surrogate(end.best).terms.curvature
             if end.verdict.certified or curvature in ("affine", "convex"):
                 return
+        if start := self._best_of_a_batch(run):
+            yield run.descent(objective, start)
+            return
         count, enough = objective.start_factor * count, objective.start_factor * _AGREEING
         advance = partial(Descent.advance, tol=_coarse(tol), final=False, steps=_LAP)
         ends = list(map(advance, own))
@@ -130,6 +148,28 @@ class Multistart:
                 if is_usable(objective, start := objective.evaluate(x), first):
                     ends.append(advance(run.descent(objective, start)))
                     yield ends[-1]
+
+    def _best_of_a_batch(self, run: Run) -> Point | None:
+        """The end of the best of many starts that descend together, where they can.
+
+        On an open domain, and near a pole, only a descent that has come all the way can tell
+        whether there is an optimum.
+        """
+        model = self.raced.model
+        smooth = model.domain.compact and model.structure.differentiable
+        member = Member.of(model) if self.batched and smooth else None
+        if member is None or run.max_iter < LEAST_ITER or out_of_time():
+            return None
+        family, starts = Family.of([member]), drawn_starts(member.sets, self.rng, _ALONE)
+        winner = race(family, [starts], [len(starts)])
+        if is_suspect(family, winner.starts, winner.X).any():
+            return None
+        with suppress(ProblemError):
+            start = self.raced.evaluate(winner.X.reshape(model.domain.shape))
+            if is_usable(self.raced, start, self.starts[0]):
+                run.n_starts += len(starts) - 1
+                return start
+        return None
 
     def _race(self, descents: list[Descent], tol: float) -> Descent:
         if len(descents) == 1:

@@ -139,7 +139,7 @@ def solve_model(
 
     `x0` is packed. Without `searches`, branch and bound runs only for a `gap`.
     """
-    starts = Multistart.of(model, x0, restarts, rng)
+    starts = Multistart.of(model, x0, restarts, rng, batched=inner == "auto")
     solver, name = choose_solver(inner, starts.probe())
     named, gap = inner != "auto", None if gap is None else max(gap, GAP)
     with ExitStack() as stack:

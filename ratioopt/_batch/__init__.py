@@ -1,0 +1,1 @@
+"""Many instances, or many starts, at once. Nothing here grants a status."""
