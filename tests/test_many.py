@@ -26,7 +26,7 @@ from ratioopt._batch.family import Family, Member
 from ratioopt._check.together import examine_all
 from ratioopt._conic import engines
 from ratioopt._conic.engines import Answer, WarmCone
-from ratioopt._driver import together
+from ratioopt._driver import batches
 from ratioopt._model import compile_problem
 from ratioopt.domains import Ball, Box, Constrained, Euclidean, Product, Simplex, Sphere
 from ratioopt.problems import LinearFractional, SharpeRatio
@@ -157,7 +157,7 @@ def test_a_start_on_a_saddle_is_left():
 
 
 def test_ratios_without_an_optimum_end_as_in_solve_with_one_warning():
-    limit = ratio(lambda x: x**2, lambda x: 1 + x**2, Box(0, np.inf, shape=1), base=SumOfRatios)
+    limit = ratio(lambda x: x @ x, lambda x: 1 + x @ x, Box(0, np.inf, shape=1))
     pole = ratio(lambda x: 1 + x**2, lambda x: x**2, Box(0, 1, shape=1), base=SumOfRatios)
     with pytest.warns(ConvergenceWarning, match="2 of 3 problems did not converge: 0, 2") as caught:
         results = solve_many([limit, peak(2), pole], x0=[0.5])
@@ -300,7 +300,7 @@ def test_a_generator_that_refills_one_problem_is_refused():
 
 
 def test_a_generator_is_not_held_in_memory(monkeypatch, capsys):
-    monkeypatch.setattr(together, "MOST_INSTANCES", 4)
+    monkeypatch.setattr(batches, "MOST_INSTANCES", 4)
     alive, most = weakref.WeakSet(), []
 
     def problems():

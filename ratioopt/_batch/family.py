@@ -40,7 +40,7 @@ class Member:
             return None
         if model.packing.has_margin or not model.hooks <= {"starts"}:
             return None
-        if model.structure.integer or (sets := sets_of(model.domain)) is None:
+        if (sets := sets_of(model.domain)) is None:
             return None
         found = [_tape(model, "numerator"), _tape(model, "denominator")]
         found += [model.tape("combine")] * (model.kind == "sum")

@@ -217,7 +217,7 @@ class Products(Sets):
 def sets_of(domain: Domain) -> Sets | None:
     """A packed domain as one row, if it is of a kind that is known here. A subclass is not."""
     size, kind = int(np.prod(domain.shape)), type(domain)
-    if isinstance(domain, Box) and kind is Box:
+    if isinstance(domain, Box) and kind is Box and not domain.integrality.any():
         return Boxes(domain.lower.reshape(1, -1), domain.upper.reshape(1, -1))
     if kind is Euclidean:
         return Boxes(np.full((1, size), -np.inf), np.full((1, size), np.inf))

@@ -18,9 +18,10 @@ from ratioopt._core.arrays import Variable, mapped
 from ratioopt._core.errors import ConvergenceWarning, InputError, warn
 from ratioopt._core.inputs import as_rng
 from ratioopt._core.result import Result, Status
+from ratioopt._driver.batches import MOST_INSTANCES
 from ratioopt._driver.instances import Finished, Instance, Options, named
 from ratioopt._driver.solve import solve
-from ratioopt._driver.together import MOST_INSTANCES, solve_all
+from ratioopt._driver.together import solve_all
 from ratioopt._model import compile_problem
 from ratioopt._problem import RatioProblem
 from ratioopt.domains._packing import conformed
