@@ -26,8 +26,10 @@ _FAILURES = 200  # of HiGHS, after which a node that it fails on is no longer sp
 # that was not used grows in favour.
 _LATEST, _NEGLECTED = 0.3, 1.02
 _RATIO, _INTEGER = 0, 1
-# A default solve's programmes, and the most ratios and entries of data for which they may suffice.
-_PROGRAMMES, _MOST_RATIOS, _MOST_ENTRIES = 1500, 30, 20_000
+_EXPLORED = 12  # ratios, up to which its first programmes meet better points than starts do
+# For a default solve: (most ratios, programmes), which take about as long as several starts do.
+_BUDGETS, _INTEGER_BUDGETS = ((5, 1500), (_EXPLORED, 800), (30, 150)), ((30, 1500),)
+_MOST_ENTRIES = 20_000  # of data, for a default solve
 
 
 @dataclass(order=True)
@@ -54,9 +56,11 @@ class LinearRatioSearch(Search):
         self._relaxation = Relaxation(self._parts, data, *enclosure(data))
         self._rounding = Rounding(self._parts, data) if data.integer.any() else None
         self._gains, self._failures = [1.0, 1.0], 0
-        self.tries_starts = bool(data.integer.all())
-        if count <= _MOST_RATIOS and (2 * count + data.matrix.shape[0]) * data.n <= _MOST_ENTRIES:
-            self.default_nodes = _PROGRAMMES
+        whole = bool(data.integer.all())
+        self.tries_starts = whole or (count <= _EXPLORED and not data.integer.any())
+        if (2 * count + data.matrix.shape[0]) * data.n <= _MOST_ENTRIES:
+            budgets = _INTEGER_BUDGETS if data.integer.any() else _BUDGETS
+            self.default_nodes = next((nodes for most, nodes in budgets if count <= most), 0)
 
     def run(self, best: Incumbent) -> Iterator[Progress]:
         relaxation = self._relaxation

@@ -35,6 +35,7 @@ from ratioopt.domains._geometry import BoxGeometry, Geometry
 from ratioopt.domains._moves import part_way, toward_feasible
 from ratioopt.domains._packed_constraints import packed_constraints
 from ratioopt.domains._packing import Packing, conformed, packing_of
+from ratioopt.domains._recorded import with_signs
 from ratioopt.domains._statement import as_constraint, as_data
 
 if TYPE_CHECKING:
@@ -58,9 +59,9 @@ class Constrained(Domain):
     constraints : LinearConstraint, NonlinearConstraint or Bounds, or a list of them
         SciPy's classes, or its dictionaries. A `LinearConstraint` may be sparse, and acts on
         ``x.ravel()``. The function of a `NonlinearConstraint` takes x in its own shape. It is
-        differentiated by its `jac`, or else by differences. It may also be a `Linear` map, or a
-        term such as ``L1()``, which may have kinks, and whose curvature can prove that the set is
-        convex.
+        recorded, which gives its exact Jacobian and may prove that the set is convex. Otherwise it
+        is differentiated by its `jac`, or else by differences. It may also be a `Linear` map, or a
+        term such as ``L1()``, which may have kinks.
     start : array_like, optional
         A point in or near the set. Only a set that a local search cannot find needs one.
 
@@ -113,7 +114,8 @@ class Constrained(Domain):
         if given is not None and given.shape != domain.shape:
             raise InputError(f"start needs the shape {domain.shape}, not {given.shape}.")
         self.discrete = bool(own.integer.all())
-        self._take(Constraints.of(own.n, [*own.stated, *stated], own.integer), given)
+        signed = with_signs(own.n, [*own.stated, *stated])
+        self._take(Constraints.of(own.n, signed, own.integer), given)
 
     def _take(self, data: Constraints, given: Array | None) -> None:
         self._constraint_data, self.shape, self.orthonormal = (
