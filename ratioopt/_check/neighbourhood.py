@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ratioopt._core.arrays import EPS, Array
+from ratioopt._core.arrays import EPS, Array, finite_slope
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.tolerances import FEASIBLE, PROBE_SEED
 from ratioopt._numerics.lbfgs import LONG_MEMORY, Pairs, lbfgs, new_pairs
-from ratioopt._numerics.line_search import Position
+from ratioopt._numerics.line_search import Position, Space
 from ratioopt._objectives import Objective, Point
 from ratioopt.terms import Term
 from ratioopt.terms._quotient import Quotient
@@ -64,7 +64,9 @@ class Neighbourhood:
         self.rng = np.random.default_rng(PROBE_SEED)
 
     def measure(self, here: Position) -> float:
-        return here.steepness / self.unit
+        own = here.space is self.geometry
+        face = here.face if own else self.geometry.face(here.x, finite_slope(here.gradient))
+        return self.geometry.length(face.steepest(face.slope)) / self.unit
 
     def visit(self, x: Array) -> float:
         """The true loss at x. A probe must not end a run whose own points were all sound."""
@@ -79,10 +81,12 @@ class Neighbourhood:
             raise Improved(point)
         return point.loss
 
-    def descent(self, model: Term, x: Array, pairs: Pairs | None = None) -> Iterator[Position]:
+    def descent(
+        self, model: Term, x: Array, pairs: Pairs | None = None, space: Space | None = None
+    ) -> Iterator[Position]:
         pairs, enough = new_pairs(LONG_MEMORY) if pairs is None else pairs, EPS * self.unit
         value, gradient = model.value_at, model.gradient_at
-        path = lbfgs(value, gradient, x, self.geometry, enough=enough, pairs=pairs)
+        path = lbfgs(value, gradient, x, space or self.geometry, enough=enough, pairs=pairs)
         with suppress(ProblemError):
             for here in path:
                 if model is self.loss and here.value < self.target:

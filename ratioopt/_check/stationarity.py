@@ -30,6 +30,7 @@ from ratioopt.domains._geometry import aside
 from ratioopt.domains._moves import MOST_SWAPPED, neighbours
 from ratioopt.domains._pieces import Pieces
 from ratioopt.solvers import Convex, SciPy, Solver
+from ratioopt.solvers._reweighted import subspaces
 from ratioopt.solvers._scipy import has_constraints
 from ratioopt.solvers._swaps import search_of
 from ratioopt.solvers._swaps.descent import model_on
@@ -186,8 +187,9 @@ def _improved(near: Neighbourhood, measure: float, found: Improved) -> Evidence:
 
 def _perturbed_descent(near: Neighbourhood, model: Term) -> None:
     x = near.best.x
-    path = near.descent(model, aside(near.geometry, x, near.rng, _PERTURBATION / math.sqrt(x.size)))
-    steepest = 0.0
+    beside = aside(near.geometry, x, near.rng, _PERTURBATION / math.sqrt(x.size))
+    space, steepest = subspaces(near.subproblem, _PERTURBATION), 0.0
+    path = near.descent(model, beside, space=space)
     for here in islice(path, _STEPS + min(x.size, _STEPS)):
         steepest = max(steepest, measure := near.measure(here))
         if measure <= min(_RETURNED * steepest, near.small):

@@ -18,13 +18,13 @@ from ratioopt._numerics.lbfgs import Pairs, lbfgs, new_pairs
 from ratioopt._numerics.linalg import orthogonal_part
 from ratioopt._numerics.line_search import Face, Space
 from ratioopt._rows.quadratic import LazyMatrix
-from ratioopt.domains import Domain
+from ratioopt.domains import Domain, SmoothDomain
 from ratioopt.forms import Smooth, Subproblem
 from ratioopt.forms._curvature import Curvature, affordable_rows, is_cheap
 from ratioopt.forms._hand_written import own_smooth
 from ratioopt.forms._majoriser import derive_majoriser
 from ratioopt.registry import solvers
-from ratioopt.solvers._base import InnerResult, Solver, follow
+from ratioopt.solvers._base import InnerResult, Solver
 from ratioopt.solvers._vanished import Vanished, without_convexity
 from ratioopt.terms import Quadratic, SquaredL2
 
@@ -45,7 +45,8 @@ _PATIENCE = 6
 # Shares of the typical row, below which rows are held at 0 if that loses under `_HOLDING` of the
 # ratio, which is the rounding of a root of 0.
 _SHORT, _HOLDING = (1e-2, 1e-4, 1e-7), 1e-9
-_HELD_STEPS = 8  # after which further rows may have vanished
+# Steps after which further rows may have vanished, unless they gain under this share of the ratio.
+_HELD_STEPS, _HIDDEN = 4, 1e-6
 _FREEING = 0.25 ** np.arange(1, 12)  # radians, of the step that frees a row
 
 
@@ -142,6 +143,20 @@ class Reweighted(Solver):
         return InnerResult(x, history=history + values[1:], memory=plan)
 
 
+def subspaces(subproblem: Subproblem, smoothing: float) -> Space | None:
+    """A metric in which descents are short, for row penalties that are not convex on `Stiefel`."""
+    domain, x = subproblem.domain, subproblem.x
+    smooth = isinstance(domain, SmoothDomain) and domain.orthonormal and len(x) <= DENSE_LIMIT
+    if not smooth or not without_convexity(subproblem.terms):
+        return None
+    form = derive_majoriser(subproblem.terms, x, smoothing)
+    if isinstance(form, str) or form.linear is not None:
+        return None
+    # The curvature of the ratio, and not of the subproblem.
+    weight = subproblem._surrogate.weight
+    return _Subspaces(domain, Curvature(form.quadratic, as_columns(x).shape[1]), weight)
+
+
 def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
     """A descent with the vanished rows held at 0, unless there are none to hold."""
     if not (penalties := without_convexity(subproblem.terms)):
@@ -164,7 +179,13 @@ def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
     )
     enough = _NO_PROGRESS * subproblem.tol * subproblem.scale
     path = lbfgs(form.value, form.gradient, start, space, enough=enough)
-    x, history = follow(path, _HELD_STEPS, subproblem)
+    x, history = next(path).x, []
+    for here in islice(path, _MAJORISER_STEPS * _HELD_STEPS):
+        x, history = here.x, [*history, here.value]
+        # Near the end it goes on, since the rounding of those roots would hide small gains.
+        far = len(history) >= _HELD_STEPS and history[-2] - history[-1] > _HIDDEN * subproblem.scale
+        if far or subproblem.out_of_time():
+            break
     subgradients, step = rows.multipliers(x, form.gradient(x))
     if step.any():
         freed = (subproblem.domain.retract(x, t / norm(step) * step) for t in _FREEING)
@@ -278,13 +299,17 @@ class _Subspaces(Space):
 
     preconditioned = True
 
-    def __init__(self, domain: Domain, curvature: Curvature) -> None:
+    def __init__(self, domain: Domain, curvature: Curvature, weight: float = 1.0) -> None:
         super().__init__(math.sqrt(curvature.lowest.shape[1]))  # the norm of W
-        self._domain, self._curvature = domain, curvature
+        self._domain, self._curvature, self._weight = domain, curvature, weight
 
     def face(self, x: Array, gradient: Array) -> Face:
         horizontal = partial(orthogonal_part, basis=as_columns(x))
-        return Face(horizontal(gradient), partial(self._curvature.precondition, x), horizontal)
+        return Face(
+            horizontal(gradient),
+            lambda v: self._weight * self._curvature.precondition(x, v),
+            horizontal,
+        )
 
     def move(self, x: Array, step: Array) -> tuple[Array, Array]:
         moved = self._domain.retract(x, step)
