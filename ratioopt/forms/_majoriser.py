@@ -33,11 +33,17 @@ class Majoriser:
         return quadratic + (0.0 if self.linear is None else inner(self.linear, x))
 
 
-def derive_majoriser(objective: Sum, x: Array, smoothing: float = 0.0) -> Majoriser | str:
-    """The majoriser at x, or the reason why there is none."""
+def derive_majoriser(
+    objective: Sum, x: Array, smoothing: float = 0.0, *, tangents: bool = True
+) -> Majoriser | str:
+    """The majoriser at x, or the reason why there is none.
+
+    Without `tangents`, subtracted penalties get row weights too. The quadratic then has the slope
+    of the objective at x, but need not lie above it.
+    """
     matrices: list[LazyMatrix] = []
     slopes: list[Array] = []
-    for weight, term in with_tangents(objective, x).terms:
+    for weight, term in with_tangents(objective, x) if tangents else objective:
         model = term.majoriser_at(x, weight, smoothing)
         if model is None:
             return f"{term} gives no row weights"

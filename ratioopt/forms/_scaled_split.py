@@ -14,7 +14,7 @@ from ratioopt.domains._product import _Joined
 from ratioopt.forms._blocks import BilinearPiece, Weight
 from ratioopt.forms._manifold_step import ManifoldStep, sees_only_the_span
 from ratioopt.forms._split import Split
-from ratioopt.terms import Sum
+from ratioopt.terms import L2p, Penalty, Sum
 
 _CONCAVITY = 2.5  # the copies part ways unless their weight is over twice any concavity
 _NEARBY = 0.1  # in units: a penalty's size is taken this far away, since at x it may be 0
@@ -61,7 +61,7 @@ class ScaledSplit(Split):
             del self.weights["copy"]
         else:
             self._fit_to_manifold(measure() if self.smooth.functions.terms else self.units)
-        self.weights |= {p.name: p.factor / p.penalty._unit(nearby) for p in self.pieces}
+        self.weights |= {p.name: p.factor * _curvature(p.penalty, nearby) for p in self.pieces}
 
     def _fit_to_units(self, units: Array) -> None:
         self.units, self._groups = units, _groups(self.domain, self.x, units)
@@ -143,6 +143,11 @@ class ScaledSplit(Split):
         return self.domain.retract(
             copy, (step - normals @ axes @ overlap @ axes.T).reshape(copy.shape)
         )
+
+
+def _curvature(penalty: Penalty, x: Array) -> float:
+    """Its typical slope over its argument's typical size."""
+    return penalty._unit(x) ** (penalty.p - 2 if isinstance(penalty, L2p) else -1)
 
 
 def _groups(domain: Domain, x: Array, units: Array) -> Array:

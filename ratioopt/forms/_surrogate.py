@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ratioopt.terms import Sum, Term
 from ratioopt.terms._quotient import Quotient
+from ratioopt.terms._sparsity import with_convex_caps
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class Surrogate:
         cls, numerator: Sum, denominator: Sum, ratio: float, weight: float
     ) -> "Surrogate":
         """f - λg, for a ratio to minimise whose denominator is `weight` at the point."""
+        numerator, denominator = (
+            with_convex_caps(numerator, 1),
+            with_convex_caps(denominator, -ratio),
+        )
         below = -ratio * denominator
         terms, objective = (numerator + below).expanded(), Quotient(numerator, denominator, ratio)
         return cls(terms, objective, weight, (numerator, below))

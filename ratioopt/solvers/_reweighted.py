@@ -19,7 +19,7 @@ from ratioopt._numerics.linalg import orthogonal_part
 from ratioopt._numerics.line_search import Face, Space
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.domains import Domain, SmoothDomain
-from ratioopt.forms import Smooth, Subproblem
+from ratioopt.forms import Majoriser, Smooth, Subproblem
 from ratioopt.forms._curvature import Curvature, affordable_rows, is_cheap
 from ratioopt.forms._hand_written import own_smooth
 from ratioopt.forms._majoriser import derive_majoriser
@@ -63,6 +63,9 @@ class Reweighted(Solver):
     it is estimated from a share of them. Above 3,000 dimensions it is never formed, and LOBPCG
     steps lower the majoriser. A Rayleigh quotient takes its generalised eigenvector in one step.
 
+    With `Capped` or `L2p`, rows that vanish are held at 0 until their multipliers free them, and
+    the denominator's rows get weights too.
+
     Parameters
     ----------
     max_steps : int
@@ -77,7 +80,7 @@ class Reweighted(Solver):
 
     def obstacle(self, subproblem: Subproblem) -> str | None:
         try:
-            form, domain = subproblem.majoriser(), subproblem.domain
+            form, domain = self._form(subproblem), subproblem.domain
         except SolverMismatchError as error:
             return str(error)
         if form.quadratic is not None and form.linear is not None:
@@ -87,8 +90,12 @@ class Reweighted(Solver):
             return f"{domain} has no closed-form minimiser for a {kind} function"
         return None
 
+    def _form(self, subproblem: Subproblem) -> Majoriser:
+        own = self.max_steps and "majoriser_form" not in subproblem._model.hooks
+        return (own and _all_reweighted(subproblem, subproblem.x, 0.0)) or subproblem.majoriser()
+
     def minimise(self, subproblem: Subproblem) -> InnerResult:
-        form, domain = subproblem.majoriser(), subproblem.domain
+        form, domain = self._form(subproblem), subproblem.domain
         matrix = form.quadratic
         if matrix is None:
             x = subproblem.x if form.linear is None else domain.minimise_linear(form.linear)
@@ -143,18 +150,25 @@ class Reweighted(Solver):
         return InnerResult(x, history=history + values[1:], memory=plan)
 
 
-def subspaces(subproblem: Subproblem, smoothing: float) -> Space | None:
-    """A metric in which descents are short, for row penalties that are not convex on `Stiefel`."""
-    domain, x = subproblem.domain, subproblem.x
+def _all_reweighted(subproblem: Subproblem, x: Array, smoothing: float) -> Majoriser | None:
+    """Weights for the rows of both parts, where a penalty on `Stiefel` is not convex.
+
+    That is no majoriser if the denominator has a penalty, but each step is held against the ratio.
+    """
+    domain = subproblem.domain
     smooth = isinstance(domain, SmoothDomain) and domain.orthonormal and len(x) <= DENSE_LIMIT
     if not smooth or not without_convexity(subproblem.terms):
         return None
-    form = derive_majoriser(subproblem.terms, x, smoothing)
-    if isinstance(form, str) or form.linear is not None:
+    form = derive_majoriser(subproblem.terms, x, smoothing, tangents=False)
+    return None if isinstance(form, str) or form.linear is not None else form
+
+
+def subspaces(subproblem: Subproblem, smoothing: float) -> Space | None:
+    """A metric in which descents of the ratio are short, where all its rows have weights."""
+    if not (form := _all_reweighted(subproblem, subproblem.x, smoothing)):
         return None
-    # The curvature of the ratio, and not of the subproblem.
-    weight = subproblem._surrogate.weight
-    return _Subspaces(domain, Curvature(form.quadratic, as_columns(x).shape[1]), weight)
+    curvature = Curvature(form.quadratic, as_columns(subproblem.x).shape[1])
+    return _Subspaces(subproblem.domain, curvature, subproblem._surrogate.weight)
 
 
 def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
@@ -170,8 +184,8 @@ def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
             break
     else:
         return None
-    model = derive_majoriser(subproblem.terms, start, _SHORT[0] / 10)
-    assert not isinstance(model, str)
+    if not (model := _all_reweighted(subproblem, start, _SHORT[0] / 10)):
+        return None
     curvature = Curvature(model.quadratic, as_columns(x).shape[1])
     form, space = (
         _rescaled_objective(subproblem),

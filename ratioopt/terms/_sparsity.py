@@ -6,13 +6,14 @@ from numbers import Real
 import numpy as np
 
 from ratioopt._conic import Expression, Programme
-from ratioopt._core.arrays import Array, inner
+from ratioopt._core.arrays import Array, inner, scale_rows, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_count, as_positive
 from ratioopt.operators._proximal import top_k_slope
 from ratioopt.registry import proximal
+from ratioopt.terms._algebra import Sum, Term
 from ratioopt.terms._maps import Constant, Map
-from ratioopt.terms._penalties import _SLIGHT, Penalty, RowPenalty
+from ratioopt.terms._penalties import _SLIGHT, L21, Penalty, RowPenalty
 
 
 def steepness(penalty: RowPenalty, norms: Array, floor: float) -> Array:
@@ -65,6 +66,58 @@ class Capped(_ConcaveInNorms):
     def _unit(self, x: Array) -> float:
         """Outliers must not widen the smoothing beyond the cap."""
         return min(super()._unit(x), self.cap)
+
+    def _convex_parts(self) -> tuple[L21, "_Excess"]:
+        """It is the first less the second. They are kept, since solvers know terms by identity."""
+        parts = vars(self).get("_parts_of_cap")
+        if not parts or parts[1].of is not self.of or parts[1].cap != self.cap:
+            parts = vars(self)["_parts_of_cap"] = L21(self.of), _Excess(self.of, self.cap)
+        return parts
+
+
+class _Excess(Penalty):
+    """The sum of what the row norms have above a cap."""
+
+    _nonnegative = True
+
+    def __init__(self, of: Map, cap: float) -> None:
+        super().__init__(of)
+        self.cap = cap
+
+    def value(self, z: Array) -> float:
+        return float(np.maximum(np.sqrt(squared_row_norms(z)) - self.cap, 0.0).sum(dtype=float))
+
+    def prox(self, v: Array, step: float) -> Array:
+        return v - step * self._slope(v, step)
+
+    def _slope(self, z: Array, smoothing: float) -> Array:
+        norms = np.sqrt(squared_row_norms(z))
+        shares = np.clip((norms - self.cap) / smoothing, 0.0, 1.0)
+        return scale_rows(shares / np.maximum(norms, self.cap), z)
+
+    def _unit(self, x: Array) -> float:
+        return self.cap
+
+    def conic(self, programme: Programme, z: Expression) -> Expression:
+        norms = programme.norms(z, len(self.of(programme.point)))
+        return programme.positive_part(norms - self.cap).sum()
+
+    def __repr__(self) -> str:
+        return f"the cap on {self.of}"
+
+
+def with_convex_caps(terms: Sum, sign: float) -> Sum:
+    """The same sum, with each `Capped` that ``sign * terms`` subtracts as a difference.
+
+    There its cap is a convex kink, on which optima lie, and which the solvers must see as one.
+    """
+    found: list[tuple[float, Term]] = []
+    for weight, term in terms:
+        if sign * weight < 0 and type(term) is Capped and not isinstance(term.of, Constant):
+            found += zip((weight, -weight), term._convex_parts(), strict=True)
+        else:
+            found.append((weight, term))
+    return terms if len(found) == len(terms.terms) else Sum(found, terms.constant)
 
 
 class L2p(_ConcaveInNorms):
@@ -128,3 +181,13 @@ class TopK(Penalty):
         k, sizes = min(self.k, len(z)), programme.norms(z, len(z))
         edge = programme.variables(np.sort(np.abs(programme.value(z)))[[-k]])
         return k * edge + programme.positive_part(sizes - edge).sum()
+
+
+def relaxed(term: Term) -> Term:
+    """The term with `L21` for each penalty here that is not convex: the usual way to a start."""
+
+    def rule(_: float, leaf: Term) -> Term:
+        nonconvex = isinstance(leaf, _ConcaveInNorms) and leaf._own_curvature != "convex"
+        return L21(leaf.of) if nonconvex else leaf  # type: ignore[attr-defined]
+
+    return term._substituted(rule)
