@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ratioopt._core.arrays import TINY, Array, inner
-from ratioopt.admm._engine import size, sweep
+from ratioopt._core.arrays import TINY, Array
+from ratioopt.admm._engine import sweep
 from ratioopt.admm._splitting import Splitting, State
 
 _REGULARISED = 1e-8  # of each squared difference, since a steady drift makes them dependent
@@ -20,8 +20,8 @@ _REGULARISED = 1e-8  # of each squared difference, since a steady drift makes th
 def plain(splitting: Splitting, state: State) -> Iterator[tuple[State, float]]:
     """Yield each sweep at a fixed mu, with its combined residual, in the objective's unit."""
     while True:
-        state, violation, moved = sweep(splitting, state)
-        yield state, state.mu * (size(splitting, violation) ** 2 + size(splitting, moved) ** 2)
+        state, _, _, combined = sweep(splitting, state)
+        yield state, combined
 
 
 def accelerated(splitting: Splitting, state: State, depth: int) -> Iterator[tuple[State, float]]:
@@ -29,9 +29,9 @@ def accelerated(splitting: Splitting, state: State, depth: int) -> Iterator[tupl
     roots = {name: np.sqrt(state.mu * c.weight) for name, c in splitting.constraints.items()}
     results, residuals, safe, least = list[Array](), list[Array](), state, math.inf
     while True:
-        after, *parts = sweep(splitting, state)
-        residual = _joined([roots[name] * part[name] for part in parts for name in roots])
-        yield after, (combined := inner(residual, residual))
+        after, violation, moved, combined = sweep(splitting, state)
+        yield after, combined
+        residual = _joined([roots[n] * part[n] for part in (violation, moved) for n in roots])
         if state is not safe and not combined < least:
             state, results, residuals = safe, results[-1:], residuals[-1:]
             continue

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,19 @@ _FLOOR = 1e-4
 _EVERY, _MOST_CHANGE, _UNTIL = 5, 10.0, 200
 
 
-def sweep(splitting: Splitting, state: State) -> tuple[State, Arrays, Arrays]:
-    """The next state, each constraint's violation in it, and how far its right side has moved."""
+class Sweep(NamedTuple):
+    """The next state, each constraint's violation in it, and how far its right side has moved.
+
+    `combined` is mu times the squared size of those two, and has the objective's unit.
+    """
+
+    state: State
+    violation: Arrays
+    moved: Arrays
+    combined: float
+
+
+def sweep(splitting: Splitting, state: State) -> Sweep:
     constraints, x, mu = splitting.constraints, dict(state.x), state.mu
     previous = {name: c.right(x) for name, c in constraints.items()}
     penalties = {name: mu * c.weight for name, c in constraints.items()}
@@ -39,7 +50,13 @@ def sweep(splitting: Splitting, state: State) -> tuple[State, Arrays, Arrays]:
     y = {name: state.y[name] + penalties[name] * violation[name] for name in constraints}
 
     moved = {name: right[name] - previous[name] for name in constraints}
-    return State(x=x, y=y, mu=mu, sweep=state.sweep + 1), violation, moved
+    violated, sides, multipliers, motion = (
+        size(splitting, arrays) for arrays in (violation, right, u, moved)
+    )
+    floor = _FLOOR * (sides + multipliers) + violated + TINY
+    primal, dual = violated / max(sides, floor), motion / max(multipliers, floor)
+    after = State(x=x, y=y, mu=mu, sweep=state.sweep + 1, primal=primal, dual=dual)
+    return Sweep(after, violation, moved, mu * (violated * violated + motion * motion))
 
 
 def size(splitting: Splitting, arrays: Arrays) -> float:
@@ -60,13 +77,10 @@ def sweeps(
 ) -> Iterator[State]:
     """Yield a new `State` after every sweep, without end. The parameters are those of `run`."""
     state, schedule = warm_start or cold_start(splitting, mu), schedule or Fixed()
-    earlier = state
+    schedule = fitted(splitting, state, schedule) if mu == "auto" else schedule
     while True:
-        state = _with_residuals(splitting, *sweep(splitting, state))
-        next_mu = schedule(state)
-        if mu == "auto" and state.sweep <= _UNTIL and state.sweep % _EVERY == 0:
-            next_mu, earlier = _fitted_penalty(splitting, earlier, state), state
-        if next_mu != state.mu:
+        state = sweep(splitting, state).state
+        if (next_mu := schedule(state)) != state.mu:
             state = replace(state, mu=next_mu)
         yield state
 
@@ -114,7 +128,7 @@ def run(
                 f"ADMM diverged at sweep {state.sweep}. Raise mu, or check blocks."
             )
         # Blocks that share a side can drift in opposite ways unseen by the residuals.
-        if max(state.primal, state.dual) <= tol and _movement(state, last) <= tol:
+        if max(state.primal, state.dual) <= tol and movement(state, last) <= tol:
             return replace(state, converged=True, history=tuple(history))
         last = state
     warn(
@@ -133,8 +147,24 @@ def cold_start(splitting: Splitting, mu: float | Literal["auto"]) -> State:
         for name, value in splitting.start.items()
     }
     y = {name: np.zeros_like(c.left(x) - c.right(x)) for name, c in splitting.constraints.items()}
-    first = 1.0 if isinstance(mu, str) and as_choice(mu, "mu", ["auto"]) else as_positive(mu, "mu")
-    return State(x=x, y={**y, **splitting.multipliers}, mu=first)
+    return State(x=x, y={**y, **splitting.multipliers}, mu=first_penalty(mu))
+
+
+def first_penalty(mu: float | Literal["auto"]) -> float:
+    return 1.0 if isinstance(mu, str) and as_choice(mu, "mu", ["auto"]) else as_positive(mu, "mu")
+
+
+def fitted(splitting: Splitting, earlier: State, between: Schedule, least: float = 0.0) -> Schedule:
+    """The schedule of an automatic mu, for sweeps that go on from `earlier`."""
+
+    def schedule(state: State) -> float:
+        nonlocal earlier
+        if state.sweep > _UNTIL or state.sweep % _EVERY:
+            return between(state)
+        mu, earlier = _fitted_penalty(splitting, earlier, state), state
+        return max(mu, least)
+
+    return schedule
 
 
 def _fitted_penalty(splitting: Splitting, earlier: State, state: State) -> float:
@@ -145,24 +175,11 @@ def _fitted_penalty(splitting: Splitting, earlier: State, state: State) -> float
     }
     dz = {name: c.right(state.x) - c.right(earlier.x) for name, c in constraints}
     factor = (size(splitting, du) + TINY) / (size(splitting, dz) + TINY)
-    return state.mu * min(max(factor, 1 / _MOST_CHANGE), _MOST_CHANGE)
+    # In this order, the NaN of blocks that overflow gives the largest rise.
+    return state.mu * max(1 / _MOST_CHANGE, min(_MOST_CHANGE, factor))
 
 
-def _with_residuals(splitting: Splitting, state: State, violation: Arrays, moved: Arrays) -> State:
-    right, u = {}, {}
-    for name, c in splitting.constraints.items():
-        right[name] = c.right(state.x)
-        u[name] = state.y[name] / (state.mu * c.weight) - violation[name]  # as in the sweep
-    violated, sides, multipliers, motion = (
-        size(splitting, a) for a in (violation, right, u, moved)
-    )
-    floor = _FLOOR * (sides + multipliers) + violated + TINY
-    return replace(
-        state, primal=violated / max(sides, floor), dual=motion / max(multipliers, floor)
-    )
-
-
-def _movement(state: State, last: State) -> float:
+def movement(state: State, last: State) -> float:
     moved = math.hypot(*(norm(state.x[name] - last.x[name]) for name in state.x))
     blocks = math.hypot(*map(norm, state.x.values()))
     return moved / (blocks + _FLOOR * math.hypot(*map(norm, state.y.values())) / state.mu + TINY)

@@ -55,7 +55,7 @@ class Run:
 
     def __init__(self, subproblem: Subproblem, mu: float, schedule: Schedule | None) -> None:
         self.subproblem, self.least_mu, self.schedule = subproblem, mu, schedule
-        memory: Memory = subproblem.memory or Memory(mu)
+        memory = subproblem.memory if isinstance(subproblem.memory, Memory) else Memory(mu)
         self.split = split = ScaledSplit(
             *(subproblem.terms, subproblem.domain, subproblem.x, subproblem.scale),
             lambda: subproblem.units(memory.units),
@@ -68,6 +68,7 @@ class Run:
         self.weights = Weights(split, self.memory.weights, start)
         self.enough = subproblem.tol * subproblem.scale
         self.best, self.lowest, self.history = subproblem.x, 0.0, list[float]()
+        self.residuals: list[tuple[float, float]] = []
 
     def result(self, max_steps: int | None) -> InnerResult:
         """Sweep, and return the best point with the memory for the next run."""
@@ -98,6 +99,7 @@ class Run:
         return InnerResult(
             self.best,
             history=self.history,
+            residuals=self.residuals,
             memory=memory,
             settled=at_rest or memory.idle > _PATIENCE,
             subgradients={
@@ -116,6 +118,7 @@ class Run:
             if not math.isfinite(residual):
                 return first, last, math.inf
             history.append(value := self._value(x))
+            self.residuals.append((last.primal, last.dual))
             if value < self.lowest:
                 self.best, self.lowest = x, value
             if self._strays(x):

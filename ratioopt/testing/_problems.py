@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from ratioopt._core.arrays import Array, norm
+from ratioopt._core.arrays import Array
 from ratioopt._core.errors import SolverMismatchError
 from ratioopt._core.inputs import as_rng
 from ratioopt._driver.derivatives import components
@@ -14,14 +14,13 @@ from ratioopt._model.model import infeasibility
 from ratioopt._numerics.differences import slope_mismatch
 from ratioopt._objectives import Objective, Point, objective_of
 from ratioopt._problem import RatioProblem
-from ratioopt.admm import sweeps
 from ratioopt.domains._geometry import aside
 from ratioopt.forms import Subproblem
 from ratioopt.problems import CvxpyRatio
-from ratioopt.solvers import ADMM
 from ratioopt.terms import Constant, Penalty
 from ratioopt.testing._faults import SLOPE_TOLERANCE, Faults, report
 from ratioopt.testing._operators import domain_checks, penalty_checks
+from ratioopt.testing._splittings import split_faults
 
 
 def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | None = 0) -> None:
@@ -30,6 +29,7 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
     It covers the domain's projection, the values and their derivatives, each penalty's prox and
     weights, the agreement of the smooth, split and majoriser forms with the true ``f - λg``, and
     the hooks: feasible starts, neighbours and refinements, a true bound, a faithful reduction.
+    A hand-written splitting is swept to its fixed points, which must be stationary.
 
     Parameters
     ----------
@@ -54,7 +54,7 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
         _gradient_faults(objective, points, generator),
         _smooth_faults(subproblem, points, generator),
         _majoriser_faults(subproblem, points),
-        _split_faults(subproblem),
+        split_faults(objective, points),
         _hook_faults(objective, points, generator),
         _reduction_faults(problem, objective, points),
     ]
@@ -128,27 +128,6 @@ def _majoriser_faults(subproblem: Subproblem, points: list[Point]) -> Faults:
                     f"The majoriser changes by {change:.6g}, which is below the {true:.6g} of f - "
                     "λg."
                 )
-
-
-def _split_faults(subproblem: Subproblem) -> Faults:
-    if ADMM().obstacle(subproblem):
-        return
-    splitting = subproblem.split()
-    if splitting.answer not in splitting.blocks:
-        yield "The split form must name the block that holds x, as Splitting(answer=...)."
-    for name, constraint in splitting.constraints.items():
-        left, right = constraint.left(splitting.start), constraint.right(splitting.start)
-        if norm(left - right) > 1e-8 * norm(left):
-            yield f"The split form's start violates its constraint {name!r}."
-    answers = (state.x[splitting.answer] for state in islice(sweeps(splitting), 50, 100))
-    project = subproblem.domain.project
-    lowest = min(
-        (subproblem.value(project(x)) for x in answers if np.isfinite(x).all()), default=math.inf
-    )
-    if lowest > 1e-9 * subproblem.scale:
-        yield (
-            "From a random point, 100 sweeps of the split form only raise f - λg. Check its signs."
-        )
 
 
 def _hook_faults(objective: Objective, points: list[Point], rng: np.random.Generator) -> Faults:
