@@ -7,24 +7,37 @@ a new figure. Nothing is shown, and no matplotlib setting is changed.
 from __future__ import annotations
 
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ratioopt._core.arrays import EPS, as_columns
+from ratioopt._core.arrays import EPS, Array, as_columns
 from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import as_array, as_complex
+from ratioopt._core.inputs import as_array, as_choice, as_complex
 from ratioopt._core.labels import UNLABELLED, as_classes
 from ratioopt._core.result import Result, Step
-from ratioopt._driver.compare import Comparison
+from ratioopt._driver.comparison import Comparison
+from ratioopt.admm import State
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["comparison", "gram", "inner_objective", "outer_objective", "projection"]
+__all__ = [
+    "bounds",
+    "comparison",
+    "gram",
+    "inner_objective",
+    "outer_objective",
+    "projection",
+    "residuals",
+]
 
 _MARKERS = "o^sDvPX"  # seven, so that shapes and the ten default colours rarely repeat together
+_PROGRESS = {"seconds": "seconds", "steps": "outer iteration", "inner_steps": "inner step"}
+_GRID = 400  # points at which several runs are summarised, at most
+
+Against = Literal["seconds", "steps", "inner_steps"]
 
 
 def projection(points: ArrayLike, labels: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -122,6 +135,75 @@ def inner_objective(result: Result, *, ax: Axes | None = None, label: str | None
     return ax
 
 
+def residuals(result: Result | State, *, ax: Axes | None = None, label: str | None = None) -> Axes:
+    """Draw ADMM's relative primal and dual residuals after each sweep, on a log scale.
+
+    Residuals at the level of rounding, zero included, are drawn at that level.
+
+    Parameters
+    ----------
+    result : Result or admm.State
+        What `solve` returned with the ADMM solver, or what `admm.run` did.
+    ax : Axes, optional
+    label : str, optional
+        Put before "primal" and "dual" in the legend, to tell several runs apart.
+
+    Returns
+    -------
+    Axes
+    """
+    if isinstance(result, State):
+        primal, dual = np.reshape(result.history, (-1, 2)).T
+    else:
+        primal = np.concatenate([step.primal_residuals for step in _history(result)])
+        dual = np.concatenate([step.dual_residuals for step in result.history])
+    if not len(primal):
+        raise InputError(
+            'result has no residuals. They come from the sweeps of solve(..., inner="admm") and '
+            "of admm.run."
+        )
+    ax, sweeps = _axes(ax), np.arange(1, len(primal) + 1)
+    for name, values, style in ("primal", primal, "-"), ("dual", dual, "--"):
+        ax.plot(sweeps, np.maximum(values, EPS), style, label=f"{label or ''} {name}".strip())
+    ax.locator_params(axis="x", integer=True)
+    ax.set(yscale="log", xlabel="sweep", ylabel="relative residual")
+    ax.legend()
+    return ax
+
+
+def bounds(result: Result, *, ax: Axes | None = None, against: Against = "seconds") -> Axes:
+    """Draw the best ratio and the proved bound as they close. The optimum lies between them.
+
+    Parameters
+    ----------
+    result : Result
+        One that has a bound, as from branch and bound.
+    ax : Axes, optional
+    against : {"seconds", "steps", "inner_steps"}
+        What the horizontal axis counts.
+
+    Returns
+    -------
+    Axes
+    """
+    history = _history(result)
+    ratios = np.array([step.ratio for step in history])
+    limits = np.array([step.bound for step in history], dtype=float)  # None becomes NaN
+    limits[-1] = limits[-1] if result.bound is None else result.bound
+    limits[np.isinf(limits)] = np.nan
+    if np.isnan(limits).all():
+        raise InputError("result has no bound. To search for one, use solve(problem, gap=1e-4).")
+    progress, ax = _progress(result, against), _axes(ax)
+    style: dict[str, Any] = {"drawstyle": "steps-post", "marker": "o", "markevery": [-1]}
+    ax.plot(progress, ratios, label="best ratio", **style)
+    ax.plot(progress, limits, label="proved bound", markersize=3, **style)
+    ax.fill_between(progress, ratios, limits, step="post", color="0.9", linewidth=0)
+    ax.locator_params(axis="x", integer=against != "seconds")
+    ax.set(xlabel=_PROGRESS[against], ylabel="ratio")
+    ax.legend()
+    return ax
+
+
 def gram(W: ArrayLike, *, ax: Axes | None = None) -> Axes:
     r"""Draw $W^\top W$ as a heat map, titled with its largest departure from the identity.
 
@@ -156,9 +238,11 @@ def gram(W: ArrayLike, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def comparison(report: Comparison, *, ax: Axes | None = None) -> Axes:
+def comparison(report: Comparison, *, ax: Axes | None = None, against: Against = "seconds") -> Axes:
     """Draw each solver's relative distance from the best ratio against time, on log scales.
 
+    With several seeds the line is the median, the darker band holds the middle half of the runs,
+    and the lighter one all of them. A run that has ended stays at its last ratio.
     Distances at the level of rounding, zero included, are drawn at that level.
 
     Parameters
@@ -166,6 +250,8 @@ def comparison(report: Comparison, *, ax: Axes | None = None) -> Axes:
     report : Comparison
         What `compare` returned.
     ax : Axes, optional
+    against : {"seconds", "steps", "inner_steps"}
+        What the horizontal axis counts. Steps are on a linear scale.
 
     Returns
     -------
@@ -175,15 +261,45 @@ def comparison(report: Comparison, *, ax: Axes | None = None) -> Axes:
         raise InputError(f"report must be what compare returns, not {type(report).__name__}.")
     best = report.results[report.best]
     unit = max(abs(best.ratio), 1e-6 * abs(best.history[0].ratio)) or 1.0  # the best may be 0
+
+    def curve(result: Result) -> tuple[Array, Array]:
+        ratios = np.array([step.ratio for step in result.history])
+        return _progress(result, against), np.maximum(np.abs(ratios - best.ratio) / unit, EPS)
+
+    curves = {name: list(map(curve, report._runs_of(name))) for name in report.results}
     ax = _axes(ax)
     for (name, result), marker in zip(report.results.items(), cycle(_MARKERS)):
-        seconds, ratios = np.transpose([(step.seconds, step.ratio) for step in result.history])
-        distances = np.maximum(np.abs(ratios - best.ratio) / unit, EPS)
-        label = f"{name}: {result.ratio:.8g}, {result.status.value}"
-        ax.plot(seconds, distances, marker=marker, markersize=3, label=label)
-    ax.set(xscale="log", yscale="log", xlabel="seconds", ylabel="relative distance from best ratio")
+        if len(curves[name]) > 1:
+            _median_and_spread(ax, curves[name], marker=marker, label=name)
+        else:
+            label = f"{name}: {result.ratio:.8g}, {result.status.value}"
+            ax.plot(*curves[name][0], marker=marker, markersize=3, label=label)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xscale="log" if against == "seconds" else "linear", xlabel=_PROGRESS[against])
+    ax.set(yscale="log", ylabel="relative distance from best ratio")
     ax.legend()
     return ax
+
+
+def _median_and_spread(ax: Axes, curves: list[tuple[Array, Array]], **style: Any) -> None:
+    """Each curve holds a value until its next, since nothing better was known in between."""
+    grid = np.unique(np.concatenate([x for x, _ in curves]))
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _GRID).astype(int))]
+    held = [y[np.maximum(np.searchsorted(x, grid, side="right") - 1, 0)] for x, y in curves]
+    least, low, middle, high, most = np.quantile(held, [0, 0.25, 0.5, 0.75, 1], axis=0)
+    (line,) = ax.plot(grid, middle, drawstyle="steps-post", markersize=4, markevery=[-1], **style)
+    band: dict[str, Any] = {"step": "post", "color": line.get_color(), "linewidth": 0}
+    ax.fill_between(grid, least, most, alpha=0.1, **band)
+    ax.fill_between(grid, low, high, alpha=0.2, **band)
+
+
+def _progress(result: Result, against: Against) -> Array:
+    history = result.history
+    if as_choice(against, "against", _PROGRESS) == "seconds":
+        return np.array([step.seconds for step in history])
+    if against == "steps":
+        return np.arange(len(history))
+    return np.cumsum([len(step.inner) for step in history])
 
 
 def _order(label: Any) -> tuple[bool, Any]:

@@ -259,7 +259,7 @@ def test_a_decomposition_falls_back_once_and_then_fails_clearly(name, monkeypatc
 
 def test_compare_starts_every_solver_from_one_point():
     report = compare(TraceRatio(A, B, 2), ["admm", "manifold", ADMM(mu=2)])
-    assert list(report.results) == ["admm", "manifold", "admm 3"]
+    assert list(report.results) == ["admm", "manifold", "admm(mu=2)"]
     assert len({result.history[0].ratio for result in report.results.values()}) == 1
     assert report.agree
     assert max(report.angles.values()) < 0.1

@@ -8,7 +8,7 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from ratioopt import InputError, Step, compare, plot, solve
+from ratioopt import InputError, Step, admm, compare, plot, solve
 from ratioopt.problems import TraceRatio
 
 PROBLEM = TraceRatio(np.diag([1.0, 2, 3, 4]), np.diag([4.0, 1, 2, 3]), 2)
@@ -33,6 +33,8 @@ def drawings(report):
         (plot.projection, POINTS[:, :2]),
         (plot.outer_objective, result),
         (plot.inner_objective, result),
+        (plot.residuals, result),
+        (plot.bounds, result),
         (plot.gram, result.x),
         (plot.comparison, report),
     ]
@@ -113,6 +115,45 @@ def test_comparison_measures_each_solver_from_the_best(ax, report):
         assert line.get_label().startswith(name)
         assert line.get_ydata()[0] == pytest.approx(first / optimum - 1)
         assert 0 < line.get_ydata()[-1] < 1e-5
+
+
+def test_residuals_are_those_of_every_sweep(ax, report):
+    steps = [
+        Step(1, 1, 1, 0, primal_residuals=primal, dual_residuals=dual)
+        for primal, dual in [((), ()), ((1, 0.1), (0.5, 0.2)), ((0.01,), (0,))]
+    ]
+    result = replace(report.results["admm"], history=steps)
+    primal, dual = plot.residuals(result, ax=ax, label="mine").lines
+    assert primal.get_xydata().tolist() == [[1, 1], [2, 0.1], [3, 0.01]]
+    assert list(dual.get_ydata()) == [0.5, 0.2, np.finfo(float).eps]
+    assert dual.get_label() == "mine dual"
+    state = admm.State(x={}, y={}, mu=1, history=((3, 4), (1, 2)))
+    assert list(plot.residuals(state, ax=ax).lines[-1].get_ydata()) == [4, 2]
+    with pytest.raises(InputError, match="no residuals"):
+        plot.residuals(report.results["reweighted"], ax=ax)
+
+
+def test_bounds_are_drawn_from_where_they_are_proved(ax, report):
+    steps = [Step(9 - i, 1, 1, i / 2, bound=b) for i, b in enumerate([None, -np.inf, 2, 6])]
+    result = replace(report.results["admm"], history=steps, bound=6)
+    ratio, bound = plot.bounds(result, ax=ax).lines
+    assert ratio.get_xydata().tolist() == [[0, 9], [0.5, 8], [1, 7], [1.5, 6]]
+    np.testing.assert_array_equal(bound.get_ydata(), [np.nan, np.nan, 2, 6])
+    with pytest.raises(InputError, match="no bound"):
+        plot.bounds(replace(result, history=steps[:2], bound=None), ax=ax)
+
+
+def test_several_seeds_are_drawn_as_a_median_with_its_spread(ax, report):
+    def run(*ratios):
+        steps = [Step(ratio, 1, 1, 0) for ratio in ratios]
+        return replace(report.results["admm"], history=steps, ratio=ratios[-1])
+
+    runs = {("a", 0): run(9, 3, 1), ("a", 1): run(5, 4), ("a", 2): run(7, 6, 2)}
+    seeded = replace(report, results={"a": runs["a", 0]}, best="a", runs=runs)
+    (median,) = plot.comparison(seeded, ax=ax, against="steps").lines
+    assert median.get_xydata().tolist() == [[0, 6], [1, 3], [2, 1]]
+    whole, half = (band.get_paths()[0].vertices[:, 1] for band in ax.collections)
+    assert (whole.max(), half.max(), half.min()) == pytest.approx((8, 7, 0.5))
 
 
 @pytest.mark.parametrize(

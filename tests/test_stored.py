@@ -139,6 +139,17 @@ def test_an_older_step_has_no_bound_and_no_residuals(name):
         assert vars(step) == vars(Step(*astuple(step)[:5]))
 
 
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_an_older_comparison_has_a_table_without_seeds_or_cpu_times(name):
+    report = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())["pairs"][1][0]
+    frame = report.to_frame()
+    assert dict(zip(frame.solver, frame.ratio, strict=True)) == {
+        solver: result.ratio for solver, result in report.results.items()
+    }
+    assert frame[["seed", "cpu_time"]].isna().all(axis=None)
+    assert "The solvers agree" in str(report)
+
+
 def test_pickles_name_only_public_classes_and_numpy():
     words = {
         word for _, word, _ in pickletools.genops(pickle.dumps(fresh())) if isinstance(word, str)

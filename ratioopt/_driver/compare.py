@@ -1,8 +1,10 @@
 """Cross-validation of inner solvers."""
 
 import math
+import numbers
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
@@ -10,84 +12,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array, Variable, arrays_of
-from ratioopt._core.errors import InputError
-from ratioopt._core.inputs import as_positive, as_rng
+from ratioopt._core.errors import InputError, ProblemError
+from ratioopt._core.inputs import as_count, as_positive, as_rng
 from ratioopt._core.result import Result
-from ratioopt._core.stored import Stored
-from ratioopt._driver.choice import choose_solver, resolve
+from ratioopt._driver.choice import choose_solver
+from ratioopt._driver.comparison import Comparison
+from ratioopt._driver.labels import labelled
 from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.solve import solve
+from ratioopt._driver.starts import is_usable, to_scale
 from ratioopt._model import compile_problem, sign_of
 from ratioopt._numerics.linalg import largest_angle
+from ratioopt._objectives import objective_of
 from ratioopt._problem import RatioProblem
 from ratioopt.solvers import Solver
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Stored):
-    """What `compare` returns. Print it for the report.
-
-    Attributes
-    ----------
-    results : dict of str to Result
-        Each solver's result from the common start.
-    best : str
-        The solver with the best ratio.
-    angles : dict of str to float
-        The largest principal angle between each answer's columns and the best's, in degrees.
-        On a `Product` it is the largest of any factor.
-    verdicts : dict of (str, str) to str
-        For each pair that disagrees, keyed (worse, better): ``"stopped short"`` if the better
-        solver improves on the worse one's answer, and otherwise ``"local optima"``.
-    restarted : dict of (str, str) to Result
-        The runs behind the verdicts: (a, b) is solver a from the answer of solver b.
-    """
-
-    results: dict[str, Result]
-    best: str
-    angles: dict[str, float]
-    verdicts: dict[tuple[str, str], str]
-    restarted: dict[tuple[str, str], Result]
-
-    @property
-    def agree(self) -> bool:
-        """Whether all the ratios agree."""
-        return not self.verdicts
-
-    def __repr__(self) -> str:
-        width = max(map(len, [*self.results, "solver"]))
-        lines = [
-            f"{'solver':<{width}} {'ratio':>16} {'seconds':>8} {'outer':>6} {'inner':>6} "
-            f"{'feasibility':>11} {'angle':>9}  status"
-        ]
-        lines += [
-            f"{name:<{width}} {result.ratio:>16.10g} {result.seconds:>8.3f} {result.n_iter:>6} "
-            f"{result.n_inner:>6} {result.feasibility:>11.1e} {self.angles[name]:>8.3f}°  "
-            f"{result.status.value}{', certified' * result.certified}"
-            for name, result in self.results.items()
-        ]
-        for (worse, better), verdict in self.verdicts.items():
-            finding = (
-                f"{worse} stopped short"
-                if verdict == "stopped short"
-                else f"{worse} and {better} are at two local optima"
-            )
-            lines.append(
-                f"{finding}: from its answer {better} reaches "
-                f"{self.restarted[better, worse].ratio:.10g}, "
-                f"and from that of {better} it reaches {self.restarted[worse, better].ratio:.10g}."
-            )
-        if self.agree:
-            finished = all(result.converged for result in self.results.values())
-            lines.append(
-                "The solvers agree."
-                if finished
-                else "The ratios agree, but not every run converged."
-            )
-        return "\n".join(lines)
-
-
-Comparison.__module__ = "ratioopt"
+_DRAWS = 20  # of a seed's random start, while the ratio is undefined there
 
 
 def compare(
@@ -96,21 +36,29 @@ def compare(
     *,
     x0: ArrayLike | tuple[Variable, ...] | None = None,
     rng: int | np.random.Generator | None = 0,
+    seeds: Iterable[int] | None = None,
     agreement: float = 1e-5,
     **options: Any,
 ) -> Comparison:
     """Run several inner solvers from the same start, and explain any difference.
 
     Where two differ, each is restarted from the other's answer. That tells two local optima from
-    a solver that stopped short.
+    a solver that stopped short. With `seeds`, this is done for each solver's best run.
 
     Parameters
     ----------
     problem : RatioProblem
     solvers : sequence of str or Solver, or a mapping from labels to them
+        In a sequence, solvers of one kind are labelled by the settings in which they differ, as
+        in ``"admm(mu=2)"``.
     x0 : array_like, or a tuple on a `Product`, optional
         The common start. By default, the best of the problem's own.
     rng : int, numpy.random.Generator or None
+        The seed of a comparison from one start.
+    seeds : iterable of int, optional
+        Run each solver once for each seed, from a random point of the domain that the seed draws,
+        or from `x0` if that is given. Each solver first takes one step that is not timed, so that
+        no run pays for an import.
     agreement : float
         Ratios agree if their relative difference is below this.
     **options
@@ -121,31 +69,90 @@ def compare(
     Comparison
     """
     as_positive(agreement, "agreement")
-    entrants = _label(solvers)
-    start = _common_start(problem, entrants.values(), x0, as_rng(rng))
+    entrants, sign = labelled(solvers), sign_of(problem)
 
-    def run(name: str, start: Any) -> Result:
-        return solve(problem, inner=entrants[name], x0=start, rng=rng, **options)
+    def run(name: str, start: Variable, rng: Any, **more: Any) -> Result:
+        return solve(problem, inner=entrants[name], x0=start, rng=rng, **options | more)
+
+    def loss(result: Result) -> float:
+        return sign * result.ratio
 
     def gain(old: Result, new: Result) -> bool:
-        unit = max(abs(old.ratio), abs(new.ratio), 1e-6 * abs(results[ranking[0]].history[0].ratio))
-        return sign_of(problem) * (old.ratio - new.ratio) > agreement * unit
+        unit = max(abs(old.ratio), abs(new.ratio), 1e-6 * abs(winner.history[0].ratio))
+        return loss(old) - loss(new) > agreement * unit
 
-    results = {name: run(name, start) for name in entrants}
-    ranking = sorted(results, key=lambda name: sign_of(problem) * results[name].ratio)
-    verdicts, restarted = {}, {}
+    rngs = _generators(seeds, rng)
+    start = _common_start(problem, entrants.values(), x0, as_rng(rng))
+    starts = dict.fromkeys(rngs, start)
+    if seeds is not None:
+        if x0 is None:
+            starts = _random_starts(problem, next(iter(entrants.values())), rngs, start)
+        for name in entrants:
+            run(name, start, rng, callback=lambda _: True, progress=False)
+
+    runs, cpu_times = {}, {}
+    for name in entrants:
+        for seed, start in starts.items():
+            began = time.process_time()
+            runs[name, seed] = run(name, start, rngs[seed])
+            cpu_times[name, seed] = time.process_time() - began
+
+    results = {name: min((runs[name, seed] for seed in rngs), key=loss) for name in entrants}
+    ranking = sorted(results, key=lambda name: loss(results[name]))
+    winner, verdicts, restarted = results[ranking[0]], {}, {}
     for better, worse in combinations(ranking, 2):
         if gain(results[worse], results[better]):
-            restarted[better, worse] = run(better, results[worse].x)
-            restarted[worse, better] = run(worse, results[better].x)
+            restarted[better, worse] = run(better, results[worse].x, rng)
+            restarted[worse, better] = run(worse, results[better].x, rng)
             short = gain(results[worse], restarted[better, worse])
             verdicts[worse, better] = "stopped short" if short else "local optima"
-    best = results[ranking[0]].x
-    problem._conclude(results[ranking[0]])
-    angles = {name: _angle(best, result.x) for name, result in results.items()}
+    ends = {seed: sorted((runs[name, seed] for name in entrants), key=loss) for seed in rngs}
+    disputed = [seed for seed, each in ends.items() if gain(each[-1], each[0])]
+    problem._conclude(winner)
     return Comparison(
-        results=results, best=ranking[0], angles=angles, verdicts=verdicts, restarted=restarted
+        results=results,
+        best=ranking[0],
+        angles={name: _angle(winner.x, result.x) for name, result in results.items()},
+        verdicts=verdicts,
+        restarted=restarted,
+        runs=runs,
+        cpu_times=cpu_times,
+        disputed=() if seeds is None else tuple(disputed),
     )
+
+
+def _generators(seeds: Iterable[int] | None, rng: Any) -> dict[Any, Any]:
+    """The `rng` of each start's solves, by the seed that names the start."""
+    if seeds is None:
+        return {int(rng) if isinstance(rng, numbers.Integral) else None: rng}
+    if rng != 0:
+        raise InputError("Give either rng, for one start, or seeds, for several.")
+    listed = list(seeds) if isinstance(seeds, Iterable) else []
+    listed = [as_count(seed, "Each of seeds", minimum=0) for seed in listed]
+    if not listed or len(set(listed)) < len(listed):
+        raise InputError(f"seeds must be different integers, such as range(10), not {seeds!r}.")
+    return {seed: seed for seed in listed}
+
+
+def _random_starts(
+    problem: RatioProblem, inner: object, seeds: Iterable[int], own: Variable
+) -> dict[int, Variable]:
+    """The problem's `own` start stands in where the ratio is undefined at every draw."""
+    objective = objective_of(compile_problem(problem, None, inner))
+
+    def start(rng: np.random.Generator) -> Variable:
+        for _ in range(_DRAWS):
+            with suppress(ProblemError):
+                x = objective.domain.random(rng)
+                point = objective.evaluate(
+                    x if objective.domain.compact else to_scale(objective, x)
+                )
+                if is_usable(objective, point):
+                    return objective.model.invert(point.x)
+        return own
+
+    with np.errstate(all="ignore"):
+        return {seed: start(as_rng(seed)) for seed in seeds}
 
 
 def _common_start(
@@ -170,15 +177,3 @@ def _angle(a: Variable, b: Variable) -> float:
         return (each if each.ndim == 2 else each.ravel() for each in arrays_of(x))
 
     return math.degrees(max(map(largest_angle, columns(a), columns(b))))
-
-
-def _label(solvers: Any) -> dict[str, Any]:
-    if isinstance(solvers, str | Solver) or not solvers:
-        raise InputError(f'solvers must be a list, such as ["admm", "manifold"], not {solvers!r}.')
-    if isinstance(solvers, Mapping):
-        return dict(solvers)
-    entrants: dict[str, Any] = {}
-    for position, inner in enumerate(solvers, start=1):
-        name = inner if isinstance(inner, str) else resolve(inner)[1]
-        entrants[f"{name} {position}" if name in entrants else name] = inner
-    return entrants
