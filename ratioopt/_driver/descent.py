@@ -18,6 +18,7 @@ from ratioopt._core.errors import ProblemError, RatiooptError
 from ratioopt._core.result import Status, Step
 from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._driver.iterate import Iterate, iterates
+from ratioopt._driver.zeros import with_exact_zeros
 from ratioopt._objectives import Objective, Point
 from ratioopt.forms import Subproblem
 from ratioopt.solvers import InnerResult
@@ -106,6 +107,7 @@ class Descent:
                 continue
             if not stuck and len(self.history) < next_test:
                 continue
+            self.best = with_exact_zeros(self.objective, self.best)
             hinted = replace(self.best, subgradients=step.answer.subgradients)
             found = verdict(self.objective, self.start, hinted, self._proof, self._tol)
             self._proof = found.proof
