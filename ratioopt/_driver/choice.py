@@ -8,7 +8,7 @@ import numpy as np
 from ratioopt._core.errors import InputError, SolverMismatchError
 from ratioopt._core.inputs import as_choice
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.plain import OnMethods, on_methods
+from ratioopt._driver.plain import ConesFirst, OnMethods, on_methods
 from ratioopt._model import compile_problem
 from ratioopt._model.findings import findings
 from ratioopt._model.structure import Structure
@@ -99,6 +99,9 @@ def _default(subproblem: Subproblem) -> tuple[Solver, str] | None:
     for each in [plain] if _is_better_plain(subproblem) else [subproblem, plain]:
         for name in _preference(each):
             if not (solver := solvers[name]()).obstacle(each):
+                solver = (
+                    ConesFirst() if name == "convex" and ConesFirst.suits(each._model) else solver
+                )
                 return solver if each is subproblem else OnMethods(solver), name
     return None
 
@@ -160,8 +163,6 @@ _TABLE: list[tuple[Callable[[Structure, Subproblem], bool], tuple[str, ...]]] = 
     (lambda s, at: _has_splitting(at), (*_SPECIAL, "admm")),
     # Tangents to a smooth concave part converge slowly.
     (lambda s, at: s.constrained and s.differentiable and not s.homogenisable, ("scipy",)),
-    # A smooth method's answer is sharper by its gradient than by exponential and power cones.
-    (lambda s, at: s.constrained and s.differentiable and bool(s.methods), ("scipy",)),
     (lambda s, at: s.constrained, ("convex", "scipy")),
     (_is_large_and_dense, (*_SPECIAL, "admm")),
     # While λ has the wrong sign a penalty is subtracted, and `Reweighted` only seems to fit.

@@ -190,9 +190,10 @@ def _is_zero(z: Expression) -> bool:
 def _exp(c: Convexity, place: int) -> Expression:
     (z,), less_one = _operands(c, place), c.tape.steps[place].operation == "expm1"
     _need(c.is_convex(z), "exp", "convex")
-    low, high = np.exp(c.ends(z))
+    low, high = np.exp(ends := c.ends(z))
+    cones = partial(epigraphs.exponential, *ends)
     own = None if less_one else place
-    return c.atom(("exp",), 1, (low, high), (z,), epigraphs.exponential, place=own) - less_one * 1.0
+    return c.atom(("exp",), 1, (low, high), (z,), cones, place=own) - less_one * 1.0
 
 
 def _log(c: Convexity, place: int) -> Expression:
@@ -203,8 +204,9 @@ def _log(c: Convexity, place: int) -> Expression:
         entries = Expression.stack([inner + np.log(z.values), constants])
         return _log_sum_exp(c, entries, np.append(z.rows, rows), place)
     _need(c.is_concave(z), "log", "concave")
-    low, high = np.log(_nonnegative(c, z, "log"))
-    return c.atom(("log",), -1, (low, high), (z,), epigraphs.logarithm, place=place)
+    low, high = np.log(ends := _nonnegative(c, z, "log"))
+    cones = partial(epigraphs.logarithm, *ends)
+    return c.atom(("log",), -1, (low, high), (z,), cones, place=place)
 
 
 def _log_sum_exp(c: Convexity, z: Expression, groups: Array, place: int) -> Expression:

@@ -237,10 +237,10 @@ class Convexity:
                 raise NoConicForm(f"{atom.kind[0]} has no conic form")
             else:
                 needed.update(*map(self._used, atom.arguments))
-        columns = np.arange(len(self.bends))
+        columns, shifts = np.arange(len(self.bends)), np.zeros(len(self.bends))
 
         def moved(z: Expression) -> Expression:
-            return Expression(z.rows, columns[z.columns], z.values, z.offset)
+            return Expression(z.rows, columns[z.columns], z.values, z.at(shifts))
 
         for i in sorted(needed):
             atom = self.atoms[i]
@@ -248,7 +248,7 @@ class Convexity:
                 z = _as_variables(programme, self.tape.until(atom.place))  # type: ignore[arg-type]
             else:
                 z = atom.cones(programme, *map(moved, atom.arguments))  # type: ignore[misc]
-            columns[atom.columns] = z.columns
+            columns[atom.columns], shifts[atom.columns] = z.columns, z.offset
         return moved(self.result)
 
     @property
@@ -258,7 +258,7 @@ class Convexity:
 
 def _as_variables(programme: Programme, tape: Tape) -> Expression:
     z = programme.smooth(lambda x: np.ravel(tape(x)), lambda x: finite_slope(tape.jacobian(x)))
-    if np.array_equal(z.rows, np.arange(len(z))) and (z.values == 1).all() and not z.offset.any():
+    if np.array_equal(z.rows, np.arange(len(z))) and (z.values == 1).all():
         return z
     programme.require_zero((variables := programme.variables(programme.value(z))) - z)
     return variables

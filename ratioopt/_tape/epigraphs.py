@@ -1,4 +1,6 @@
-"""Convex and concave functions as cones. Each returns variables that lie above, or below, it."""
+"""Convex and concave functions as cones. Each returns new variables, plus any constants."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from ratioopt._core.arrays import Array
 from ratioopt._tape.rows import gathered, interleaved, summed
 
 _EXPONENTIAL = Cone("exponential", 3)
+_NARROW = 0.05  # the share by which a function's slope changes over a range, if it is nearly linear
 
 
 def _require(programme: Programme, cone: Cone, *parts: Expression) -> None:
@@ -70,23 +73,62 @@ def square_over(programme: Programme, z: Expression, below: Expression) -> Expre
     return t
 
 
-def exponential(programme: Programme, z: Expression) -> Expression:
+def _exponential(programme: Programme, z: Expression) -> Expression:
     t = _variables(programme, np.exp(programme.value(z)))
     _require(programme, _EXPONENTIAL, z, _ones(z), t)
     return t
 
 
-def logarithm(programme: Programme, z: Expression) -> Expression:
+def _logarithm(programme: Programme, z: Expression) -> Expression:
     t = _variables(programme, np.log(programme.value(z)))
     _require(programme, _EXPONENTIAL, t, _ones(z), z)
     return t
+
+
+def exponential(low: Array, high: Array, programme: Programme, z: Expression) -> Expression:
+    """For z within these limits."""
+    narrow = high - low < _NARROW
+    at = programme.value(z).clip(low, high)
+    taylor = np.array([at, np.exp(at), np.exp(at), np.exp(low), high - low])
+    return _unless_narrow(_exponential, narrow, taylor, programme, z)
+
+
+def logarithm(low: Array, high: Array, programme: Programme, z: Expression) -> Expression:
+    """For z within these limits."""
+    narrow = high - low < _NARROW * low
+    at = programme.value(z).clip(low, high)
+    taylor = np.array([at, np.log(at), 1 / at, -1 / high**2, high - low])
+    return _unless_narrow(_logarithm, narrow, taylor, programme, z)
+
+
+def _unless_narrow(
+    cones: Callable[[Programme, Expression], Expression],
+    narrow: Array,
+    taylor: Array,
+    programme: Programme,
+    z: Expression,
+) -> Expression:
+    """An engine cannot resolve a nearly straight piece of the exponential cone.
+
+    There a parabola stands in, which touches at the point and has the function's least bend. It
+    only relaxes the programme, so bounds still hold, and a few solves make them tight.
+    """
+    if not narrow.any():
+        return cones(programme, z)
+    at, value, slope, bend, width = taylor[:, narrow]
+    step, width = z.where(narrow) - at, np.where(width > 0, width, 1.0)
+    change, square = (programme.variables(np.zeros(len(at))) for _ in range(2))
+    programme.require_norms(interleaved(2 / width * step, square - 1.0), square + 1.0)
+    programme.require_zero(change - slope * step - bend * width**2 / 2 * square)
+    parts = [change + value] + ([] if narrow.all() else [cones(programme, z.where(~narrow))])
+    return gathered(Expression.stack(parts), np.argsort(np.argsort(~narrow, kind="stable")))
 
 
 def log_sum_exp(groups: Array, count: int, programme: Programme, z: Expression) -> Expression:
     values = np.full(count, -np.inf)
     np.logaddexp.at(values, groups, programme.value(z))
     t = _variables(programme, values)
-    shares = exponential(programme, z - gathered(t, groups))
+    shares = _exponential(programme, z - gathered(t, groups))
     programme.require_nonnegative(1.0 - summed(shares, groups, count))
     return t
 

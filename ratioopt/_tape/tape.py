@@ -12,6 +12,7 @@ from ratioopt._tape.operations import OPERATIONS, Step
 
 # Two orders of the same arithmetic agree to this share, unless the terms cancel.
 _AGREES = 1e-9
+_STEEP = 1e200  # stands in for a vertical slope
 
 
 class Tape:
@@ -91,12 +92,19 @@ class Tape:
         pulled = self.pulled(values, len(values) - 1, weights)
         return pulled[0] if 0 in pulled else np.zeros(values[0].shape)
 
+    def subgradient(self, x: Array) -> Array:
+        """The gradient of one entry, where a vertical slope times 0 is 0: as for a norm's root."""
+        with np.errstate(all="ignore"):
+            pulled = self.pulled(self.values(x), len(self.steps) - 1, 1.0, steepest=_STEEP)[0]
+        return np.where(np.abs(pulled) > _STEEP**0.5, np.copysign(np.inf, pulled), pulled)
+
     def pulled(
         self,
         values: Sequence[Array],
         start: int,
         weights: ArrayLike,
         through: Callable[[Step], bool] | None = None,
+        steepest: float | None = None,
     ) -> dict[int, Array]:
         """Weights on one step, as weights on x and on the steps that they are not let `through`."""
         pulled = {start: np.zeros(values[start].shape) + weights}
@@ -106,6 +114,11 @@ class Tape:
             g, operands = pulled.pop(place), [values[i] for i in step.operands]
             for i, target, axes, is_real in targets:
                 part = pull(step, i, g, values[place], *operands)
+                part = (
+                    np.nan_to_num(part, nan=np.nan, posinf=steepest, neginf=-steepest)
+                    if steepest
+                    else part
+                )
                 part = part.sum(axes, keepdims=True) if axes else part
                 part = part.real if is_real else part
                 pulled[target] = pulled[target] + part if target in pulled else part

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ratioopt._conic import Expression, Programme
 from ratioopt._core.arrays import Array
+from ratioopt._core.errors import ProblemError
 from ratioopt._numerics.autodiff import Differentiable, PullBack
 from ratioopt._tape import AffineForms, Tape
 from ratioopt._tape.convexity import Convexity
@@ -49,6 +50,12 @@ class Recorded(Function):
             self.curvature = "concave" if not convex else "affine" if concave else "convex"
             self.differentiable = not (convexity.is_conic and convexity.has_kink(z))
 
+    def _differentiate(self, x: Array) -> Array:
+        gradient = super()._differentiate(x)
+        if self.convexity and np.isnan(gradient).any():
+            return self.convexity.tape.subgradient(x)
+        return gradient
+
     def epigraph(self, programme: Programme, weight: float) -> Expression | None:
         found, needed = self.convexity, "convex" if weight > 0 else "concave"
         if not (found and found.is_conic) or self.curvature != needed:
@@ -74,7 +81,9 @@ class RecordedMap(Map):
         self.affine = self._forms.is_affine[-1]
 
     def __call__(self, x: Array) -> Array:
-        return np.atleast_1d(self._replayed(x))
+        if np.isnan(z := np.atleast_1d(self._replayed(x))).any():
+            raise ProblemError(f"{self.name} returned NaN. It must be finite on the whole domain.")
+        return z
 
     def pullback(self, x: Array, Z: Array) -> Array:
         gradient = self._replayed.vjp(x)[1](Z.reshape(self.tape.shape))
