@@ -187,3 +187,15 @@ def test_a_bound_on_one_point_covers_its_rounding():
             ratios = exact(direct) * p / (Decimal.from_float(0.01) + exact(cross) @ p)
             value = exact(weights) @ [(1 + r).ln() for r in ratios]
             assert value <= Decimal(bound) <= value * Decimal("1.000000000001")
+
+
+@pytest.mark.parametrize(("top", "most", "slope"), [(1, 9, 0), (1, 2, 0), (2, 4, 0.2)])
+def test_whole_powers_equal_enumeration(top, most, slope):
+    direct, cross, weights = links(k := 9 if top == 1 else 6, 1, cross=0.01)
+    box = Box(0, top, shape=k, integrality=True)
+    domain = Constrained(box, LinearConstraint(np.ones(k), ub=most))
+    problem = efficiency(direct, cross, weights, domain, slope=slope)
+    points = np.array([p for p in product(range(top + 1), repeat=k) if sum(p) <= most])
+    result = solve(problem)
+    assert result.certified
+    assert result.x.tolist() == points[values(problem, points).argmax()].tolist()

@@ -8,6 +8,7 @@ import math
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -20,6 +21,10 @@ from ratioopt._model import Model
 from ratioopt._objectives.base import negative_denominator
 from ratioopt._search.base import Declined, Incumbent, Progress, Search
 from ratioopt._tape import Unrecorded
+from ratioopt.domains import Domain, Sparse, Stiefel
+from ratioopt.domains._constraints import Constraints
+from ratioopt.domains._nonnegative import NonnegativeStiefel
+from ratioopt.domains._packing import packing_of
 from ratioopt.terms._tree import Node
 
 if TYPE_CHECKING:
@@ -31,6 +36,7 @@ _SAMPLES = 6  # random feasible points, which show the usual sizes
 _KEPT = 1e-3
 # Shares of a denominator's size: a lower bound that is good enough to divide by, and one that is 0.
 _FLOOR, _ZERO = 1e-2, 1e-6
+_HOPELESS = 12  # rounds, for a gap that SCIP's tolerances hide, as they do any at an optimum of 0
 
 
 class ScipSearch(Search):
@@ -40,7 +46,7 @@ class ScipSearch(Search):
         for name, tape in model.recordings.items():
             if isinstance(tape, Unrecorded):
                 raise Declined(f"{model.name}.{name} is a black box, since {tape.reason}")
-        if (data := model.constraints) is None:
+        if (data := model.constraints or _enclosing(model.domain)) is None:
             raise Declined(f"{model.domain} does not state its constraints")
         if model.structure.entries > _MOST_ENTRIES:
             raise Declined("it has too many data for SCIP")
@@ -79,17 +85,18 @@ class ScipSearch(Search):
         except Declined:  # a concave one that only its cones describe
             return np.ravel(below._value_range()[0])
         floors = np.maximum([g.least for g in parts], below._value_range()[0])
-        for i in np.flatnonzero(floors <= 0):
-            size = parts[i].size
+        for i, size in enumerate(g.size for g in parts):
+            if floors[i] > _ZERO * size:
+                continue
             with problem.solver.minimising([parts[i] / size], enough=_FLOOR) as bounds:
                 for done, bound in enumerate(bounds, 1):
                     x = problem.point()
                     if x is not None and (lowest := np.min(below(x))) < -_ZERO * size:
                         raise negative_denominator(self._model, lowest)
                     if bound >= -_ZERO:
-                        floors[i] = max(bound * size, 0.0)
+                        floors[i] = max(bound * size, floors[i], 0.0)
                     yield Progress(self._bound, self._nodes)
-                    if floors[i] > 0 or (floors[i] == 0 and done >= FEW_ROUNDS):
+                    if bound > _ZERO or (floors[i] >= 0 and done >= FEW_ROUNDS):
                         break
         return floors
 
@@ -107,7 +114,7 @@ class ScipSearch(Search):
         ours, reach = (start - level) * np.max(here / units), float(np.max(units / floors))
         excesses = list((above - below * level) / units)
         with solver.minimising(excesses, enough=0.0, ceiling=ours + _KEPT) as bounds:
-            for least in bounds:
+            for least in islice(bounds, None if ours > solver.doubt else _HOPELESS):
                 bound = level + (least * reach if least < 0 else least * size * fixed)
                 if least > ours + solver.doubt or bound > best.loss:
                     self._bound = -math.inf
@@ -137,6 +144,16 @@ def _require_scip() -> None:
         import_module("pyscipopt")
     except ImportError:
         raise Declined("that takes SCIP, so run `pip install ratioopt[scip]`") from None
+
+
+def _enclosing(domain: Domain) -> Constraints | None:
+    """The constraints of a set that has a search of its own, apart from any count of nonzeros."""
+    if isinstance(domain, Sparse):
+        return packing_of(domain.domain).domain._constraint_data
+    if isinstance(domain, NonnegativeStiefel):
+        zeros, gram = np.zeros(domain.shape), Stiefel(*domain.shape)._constraint_data
+        return Constraints.within(zeros, zeros + 1, *gram.stated)
+    return None
 
 
 def _curvature(part: Node) -> str:

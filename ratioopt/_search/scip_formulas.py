@@ -18,9 +18,13 @@ from ratioopt._core.arrays import TINY, Array
 from ratioopt._search.base import Declined
 
 _NEAR = 100  # a size is at most this many times that at the best point, where the proof is tightest
+LEAST_UNIT = 1e-2  # of a linear function's usual size, lest its powers leave SCIP's range
+_ROUNDING = 1e-12  # a value at the best point that is this small a share of the others is 0
+_POLE = 1e-5  # SCIP keeps 1e-9 away from a pole, so a positive argument must stay above this
+_STEEPEST = 1e8  # beyond this, a variable's last 1e-9 matters near a pole, and SCIP cuts it off
+_TOO_WIDE = "its terms span more orders of magnitude than SCIP resolves"
 _DROPPED = 1e-9  # SCIP takes a coefficient up to this for 0
 _MATTERS = 1e-7  # a term up to this, beside others near 1, is within SCIP's tolerance anyway
-_FAR = 1e8  # stands for the size of an atom without limits, when its coefficient is judged
 
 
 class Atom(NamedTuple):
@@ -31,13 +35,24 @@ class Atom(NamedTuple):
     lower: float
     upper: float
 
+    @property
+    def largest(self) -> float:
+        """Its greatest magnitude, or a guess if its limits do not show that."""
+        most = max(-self.lower, self.upper)
+        return most if most < math.inf else _NEAR * np.fmax.reduce(np.abs(self.samples))
 
-def size_of(samples: Array) -> float:
-    """Between the magnitude at the best point, which comes first, and the usual one."""
+
+def size_of(samples: Array, least: float = 0.0) -> float:
+    """Between the magnitude at the best point, which comes first, and the usual one.
+
+    It is at least that share of the usual one.
+    """
     sizes = np.abs(samples)
     shown = sizes[np.isfinite(sizes) & (sizes > 0)]
     usual, here = float(np.median(shown)) if len(shown) else 1.0, float(sizes[0])
-    return min(math.sqrt(here) * math.sqrt(usual), _NEAR * here) if 0 < here < math.inf else usual
+    if not 0 < here < math.inf:
+        return usual
+    return max(min(math.sqrt(here) * math.sqrt(usual), _NEAR * here), least * usual)
 
 
 class Statement:
@@ -81,6 +96,14 @@ class Statement:
         row = ((f - f.constant) / unit).expression
         return self.scip.addCons(pyscipopt.ExprCons(row, *ends)) if limits else None
 
+    def require_sparse(self, groups: Array, most: int) -> None:
+        """Let only so many groups of linear formulas, along the first axis, be other than 0."""
+        unused = [self.scip.addVar("", "B") for _ in groups]
+        self.scip.addCons(pyscipopt.quicksum(unused) >= len(groups) - most)
+        for group, off in zip(groups, unused, strict=True):
+            for f in group.ravel():
+                self.scip.addConsSOS1([f._argument(f._unit)[1].expression, off])
+
     def total(self, formulas: Iterable[Formula | complex]) -> Formula:
         terms: dict[int, Any] = {}
         constant: Any = 0.0
@@ -114,10 +137,16 @@ class Formula:
         return sum(parts, np.full(self.statement.count, self.constant))
 
     @property
+    def _terms_sizes(self) -> Array:
+        parts = (abs(c * atom.samples) for c, atom in self._each)
+        sizes = sum(parts, np.full(self.statement.count, float(abs(self.constant))))
+        sizes[0] *= bool(self.constant) or sizes[0] > _ROUNDING * np.fmax.reduce(sizes)
+        return sizes
+
+    @property
     def size(self) -> float:
         """That of its terms, which do not cancel."""
-        parts = (abs(c * atom.samples) for c, atom in self._each)
-        return size_of(sum(parts, np.full(self.statement.count, abs(self.constant))))
+        return size_of(self._terms_sizes)
 
     @property
     def least(self) -> float:
@@ -130,9 +159,8 @@ class Formula:
     def expression(self) -> Any:
         if not np.isfinite([self.constant, *self.terms.values()]).all():
             raise Declined("its formulas hold a number that is not finite")
-        faint = ((abs(c), max(-a.lower, a.upper)) for c, a in self._each if abs(c) <= _DROPPED)
-        if any(c * (_FAR if most == math.inf else most) > _MATTERS for c, most in faint):
-            raise Declined("its terms span more orders of magnitude than SCIP resolves")
+        if any(abs(c) <= _DROPPED and abs(c) * a.largest > _MATTERS for c, a in self._each):
+            raise Declined(_TOO_WIDE)
         plain = [float(c) * a.expression for c, a in self._each if _is_polynomial(a)]
         others = [float(c) * a.expression for c, a in self._each if not _is_polynomial(a)]
         return sum(others, pyscipopt.quicksum(plain) + float(self.constant))
@@ -180,7 +208,19 @@ class Formula:
     def _unit(self) -> float:
         """A multiple of one atom stays that atom."""
         alone = len(self.terms) == 1 and not self.constant
-        return abs(next(iter(self.terms.values()))) if alone else self.size
+        if alone:
+            return abs(next(iter(self.terms.values())))
+        return size_of(self._terms_sizes, LEAST_UNIT * self.is_linear)
+
+    @property
+    def _unit_at_a_pole(self) -> float:
+        """For a function that is infinite where this is 0."""
+        least, size = 0.0 if self.is_complex else self.least, self.size
+        if not least > _ROUNDING**2 * size:
+            return size
+        if self.is_linear and max(map(abs, self.terms.values()), default=0) > _STEEPEST * least:
+            raise Declined(_TOO_WIDE)
+        return min(size, least / _POLE)
 
     def _through(self, name: str | float, unit: float) -> Formula:
         """The function of that name, or that power, of itself in this unit."""
@@ -253,7 +293,8 @@ class Formula:
     def __pow__(self, p: float) -> Formula:
         if p in (1, 2):
             return self * self if p == 2 else self
-        return self._through(float(p), self._unit) * np.power(self._unit, p)
+        unit = self._unit if p > 0 else self._unit_at_a_pole
+        return self._through(float(p), unit) * np.power(unit, p)
 
     def squared(self) -> Formula:
         """The squared magnitude."""
@@ -272,7 +313,7 @@ class Formula:
         return (self - centre)._through("exp", 1.0) * np.exp(centre)
 
     def log(self) -> Formula:
-        return self._through("log", self._unit) + math.log(self._unit)
+        return self._through("log", unit := self._unit_at_a_pole) + math.log(unit)
 
     def sin(self) -> Formula:
         return self._through("sin", 1.0)

@@ -14,15 +14,15 @@ from ratioopt._core.clock import out_of_time
 from ratioopt._core.tolerances import NO_LIMIT
 from ratioopt._model import Model
 from ratioopt._search.base import Declined
-from ratioopt._search.scip_formulas import Formula, Statement, size_of
+from ratioopt._search.scip_formulas import LEAST_UNIT, Formula, Statement, size_of
 from ratioopt._search.scip_reading import Reader
 from ratioopt._search.scip_solver import FEW_ROUNDS, TOLERANCE, Solver
 from ratioopt._tape import record
+from ratioopt.domains import Sparse
 from ratioopt.domains._constraints import Constraints
 from ratioopt.terms import Map
 
 _ZERO = 1e-7  # an entry of the best point that is this small a share of its usual size shows none
-_LEAST_UNIT = 1e-3  # of a variable's usual size, lest its powers leave the range that SCIP resolves
 
 
 class ScipProblem:
@@ -43,6 +43,8 @@ class ScipProblem:
             self._statement.require(*row)
         for constraint in data.nonlinear:
             self._reader.impose(constraint)
+        if isinstance(domain := model.domain, Sparse):
+            self._statement.require_sparse(domain._items(self._x), domain.k)
 
     def _variable(self, samples: Array, lower: float, upper: float, integer: bool) -> Formula:
         if lower >= upper:
@@ -54,7 +56,7 @@ class ScipProblem:
         samples, width = samples - origin, upper - lower
         usual = float(np.abs(samples).mean()) or (width if width < NO_LIMIT else 1.0)
         samples[0] *= abs(samples[0]) > _ZERO * usual
-        unit = max(size_of(np.array([samples[0], usual, usual])), _LEAST_UNIT * usual)
+        unit = size_of(np.array([samples[0], usual, usual]), LEAST_UNIT)
         return self._statement.variable(samples, unit, lower - origin, upper - origin) + origin
 
     def side(self, name: str, sign: float = 0.0) -> Array:
@@ -79,9 +81,11 @@ class ScipProblem:
 
     def point(self) -> Array | None:
         """SCIP's best, if it can be brought to meet the user's own constraints."""
-        v = self.solver.values(self._x)
+        domain, v = self._model.domain, self.solver.values(self._x)
+        if v is not None and not self._model.structure.constrained:
+            return domain.project(v.reshape(domain.shape))
         restored = None if v is None else self._data.restored(v)
-        return None if restored is None else restored.reshape(self._model.domain.shape)
+        return None if restored is None else restored.reshape(domain.shape)
 
     def bounded(self) -> Constraints:
         """The constraints with finite limits, which SCIP finds where the rows imply none."""

@@ -16,8 +16,9 @@ from ratioopt._search.base import Declined
 from ratioopt._search.scip_formulas import Formula, Statement
 from ratioopt._tape import Step, Tape, Unrecorded, record
 from ratioopt._tape.operations import OPERATIONS
-from ratioopt.domains._ball import Distance
 from ratioopt.domains._constraints import Nonlinear
+from ratioopt.domains._packed_constraints import _Joined, _shape_of
+from ratioopt.domains._recorded import RecordedLimits
 from ratioopt.terms import (
     L1,
     L2,
@@ -180,15 +181,21 @@ class Reader:
 
     def impose(self, constraint: Nonlinear) -> None:
         lower, upper, term = constraint.lower, constraint.upper, constraint.term
-        if isinstance(term, Distance):
-            values, upper = _squares(self.x - term.centre).sum(keepdims=True), upper**2
-        elif isinstance(term, Term):
+        if isinstance(term, Term):
             values = np.array([self.term(term, float(upper[0] < np.inf) - (lower[0] > -np.inf))])
         elif constraint.convex:
             constraint.impose(self._programme)
             return self._state_cones()
-        else:
-            values = self.tape(_tape_of(constraint, self.point), "a constraint")
+        elif isinstance(constraint, _Joined):
+            own, place = constraint.block.constraint, constraint.block.place
+            x, point = (each[place].reshape(_shape_of(own) or -1) for each in (self.x, self.point))
+            return Reader(self.statement, x, point).impose(own)
+        elif isinstance(constraint, RecordedLimits):
+            tape = constraint.source.tape
+            values = self.tape(tape, "a constraint", self.x.reshape(tape.steps[0].shape))
+        else:  # the equations of a manifold
+            equations = record(constraint.function, (self.x.size,))
+            values = self.tape(equations, "a constraint", self.x.ravel())
         for f, low, high in zip(values.ravel(), lower, upper, strict=True):
             self.statement.require(f, low, high)
         return None
@@ -240,7 +247,3 @@ class Reader:
         else:
             mean = (heads ** np.array(cone.weights)).prod()
             require(mean - _row_norms(tail[None])[0] if len(tail) else mean)
-
-
-def _tape_of(constraint: Nonlinear, point: Array) -> Tape | Unrecorded:
-    return record(lambda x: constraint.function(x.ravel()), point.shape)

@@ -1,13 +1,15 @@
 """SCIP's solves of a statement: silent, within the time limit, and open to Ctrl-C."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 import numpy as np
+import pyscipopt
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time, seconds_left
@@ -20,6 +22,7 @@ FEW_ROUNDS = 6  # of 32 nodes in all, for a solve that only serves the real one
 
 _SETTINGS = {
     "numerics/feastol": TOLERANCE,
+    "propagating/obbt/dualfeastol": TOLERANCE,
     "constraints/nonlinear/tightenlpfeastol": False,
     "limits/absgap": TOLERANCE,
     "misc/catchctrlc": False,  # its own handler prints
@@ -101,7 +104,7 @@ class Solver:
 
     def _came_through(self) -> bool:
         """SCIP runs in a thread, so that Python hears Ctrl-C meanwhile."""
-        solve = _worker(os.getpid()).submit(self._scip.optimizeNogil)
+        solve = _worker(os.getpid()).submit(_optimise, self._scip)
         try:
             while not wait([solve], 0.1).done:
                 pass
@@ -111,6 +114,16 @@ class Solver:
                     self._scip.interruptSolve()
                 wait([solve], 0.01)
         return solve.exception() is None
+
+
+def _optimise(scip: pyscipopt.Model) -> None:
+    """Without the lines that it prints when an LP fails, which `hideOutput` does not cover."""
+    with ExitStack() as stack:
+        with suppress(OSError, AttributeError):  # where the library does not show its functions
+            library = ctypes.CDLL(pyscipopt.scip.__file__)
+            stack.callback(library.SCIPmessageSetErrorPrintingDefault)
+            library.SCIPmessageSetErrorPrinting(None, None)
+        scip.optimizeNogil()
 
 
 @cache
