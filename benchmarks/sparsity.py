@@ -172,12 +172,13 @@ def recovery(folder):
 
 
 def multiplicative_updates(X, rank, rng):
-    """Ding, Li, Peng and Park (2006), rounded to the set at the end."""
+    """Ding, Li, Peng and Park (2006), rounded, with the best vector for each cluster."""
     W, K = rng.random((len(X), rank)), X @ X.T
     for _ in range(2000):
         pull = K @ W
         W *= np.sqrt(pull / (W @ (W.T @ pull) + 1e-300))
-    return Stiefel(*W.shape, nonnegative=True).project(W / np.linalg.norm(W, axis=0))
+    members = Stiefel(*W.shape, nonnegative=True).project(W / np.linalg.norm(W, axis=0)).T > 0
+    return np.transpose([np.linalg.svd(X * m[:, None], False)[0][:, 0] for m in members])
 
 
 def nmf(folder):

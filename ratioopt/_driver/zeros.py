@@ -22,7 +22,7 @@ def with_exact_zeros(objective: Objective, best: Point) -> Point:
     sizes, data, tried = np.abs(best.x), objective.model.constraints, 0
     for share in _SHARES:
         small = sizes < share * sizes.max()
-        if (count := np.count_nonzero(sizes[small])) in (0, tried):
+        if (count := int(np.count_nonzero(sizes[small]))) in (0, tried):
             continue
         x, tried = np.where(small, 0.0, best.x), count
         if objective.domain.orthonormal and not objective.model.structure.constrained:

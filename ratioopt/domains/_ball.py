@@ -1,7 +1,6 @@
 """The Euclidean ball, and one for each row or column."""
 
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -61,9 +60,10 @@ class Ball(Domain):
         except ValueError as error:
             raise InputError(f"centre needs the shape {self.shape}, not {middle.shape}.") from error
 
-    @wraps(__init__, assigned=())  # so that `help` shows the parameters
     def __new__(cls, *given: Any, axis: int | None = None, **options: Any) -> "Ball":
         return super().__new__(Balls if cls is Ball and axis is not None else cls)
+
+    vars(__new__)["__wrapped__"] = __init__  # so that `help` shows the parameters
 
     def _take_limit(self, radius: Any, axis: int | None) -> None:
         if axis is not None:

@@ -18,6 +18,7 @@ from ratioopt.operators._projections import affine_frame
 from ratioopt.registry import projections
 
 _SOLVED = 1e-13  # a relative residual that is rounding. Such a point keeps its exact zeros.
+_NEARLY = 1e-10  # one so small is removed by the nonzero entries alone, if they can
 _REFINEMENTS = 3  # of a projection; each removes what rounding left of a far point
 
 
@@ -76,11 +77,16 @@ class Affine(SmoothDomain):
     def project(self, v: Array) -> Array:
         # Each equation is judged beside its own terms, which may be in far smaller units than v.
         v, sizes = np.array(v, dtype=self.dtype), np.abs(self.normals.T)
-        for _ in range(_REFINEMENTS):
-            residual = self.normals.conj().T @ v - self._levels
-            if (np.abs(residual) <= _SOLVED * (sizes @ np.abs(v))).all():
+        for attempt in range(_REFINEMENTS + 1):
+            residual, terms = self.normals.conj().T @ v - self._levels, sizes @ np.abs(v)
+            if (np.abs(residual) <= _SOLVED * terms).all():
                 break
-            v -= self.normals @ residual
+            if not attempt and not v.all() and (np.abs(residual) <= _NEARLY * terms).all():
+                v[v != 0] -= np.linalg.lstsq(
+                    self.normals[v != 0].conj().T, residual, rcond=_NEARLY**0.5
+                )[0]
+            else:
+                v -= self.normals @ residual
         return v
 
     def tangent(self, x: Array, v: Array) -> Array:

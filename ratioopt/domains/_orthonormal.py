@@ -1,7 +1,6 @@
 """Unit vectors, and matrices with orthonormal columns."""
 
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -86,7 +85,6 @@ class Stiefel(SmoothDomain):
             self.orthonormal = False
             self.dtype = complex if np.iscomplexobj(self._root) else self.dtype
 
-    @wraps(__init__, assigned=())  # so that `help` shows the parameters
     def __new__(cls, *sizes: Any, nonnegative: bool = False, **options: Any) -> Any:
         # No shortcut for the manifold holds on its nonnegative part, so that is no subclass.
         if not nonnegative:
@@ -94,6 +92,8 @@ class Stiefel(SmoothDomain):
         if (whole := cls(*sizes, **options)).dtype is complex or not whole.orthonormal:
             raise InputError("nonnegative=True needs real matrices, and takes no metric.")
         return NonnegativeStiefel(*whole.shape)
+
+    vars(__new__)["__wrapped__"] = __init__  # so that `help` shows the parameters
 
     def _whitened(self, W: Array) -> Array:
         return as_double(W) if self._root is None else self._root @ W

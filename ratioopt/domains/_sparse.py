@@ -61,9 +61,9 @@ class Sparse(Pieces):
         by_rows = domain.orthonormal and len(self.shape) == 2
         self.approximate = by_rows or not self._projection
         self._count = self.shape[0] if by_rows else math.prod(self.shape)
-        self._forced = np.zeros(self._count, dtype=bool)  # the entries that cannot be 0
+        self._forced: Array = np.zeros(self._count, dtype=bool)  # the entries that cannot be 0
         if self.dtype is float and (data := domain._constraint_data):
-            self._forced = ((data.lower > 0) | (data.upper < 0)).reshape(self._count, -1).any(1)
+            self._forced[:] = ((data.lower > 0) | (data.upper < 0)).reshape(self._count, -1).any(1)
         self._fewest = max(self.shape[1] if by_rows else 1, int(self._forced.sum()))
         if self._fewest > self.k:
             raise InputError(

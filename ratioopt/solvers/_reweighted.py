@@ -193,7 +193,7 @@ def _with_rows_held(subproblem: Subproblem) -> InnerResult | None:
     )
     enough = _NO_PROGRESS * subproblem.tol * subproblem.scale
     path = lbfgs(form.value, form.gradient, start, space, enough=enough)
-    x, history = next(path).x, []
+    x, history = next(path).x, list[float]()
     for here in islice(path, _MAJORISER_STEPS * _HELD_STEPS):
         x, history = here.x, [*history, here.value]
         # Near the end it goes on, since the rounding of those roots would hide small gains.

@@ -136,7 +136,7 @@ class L2p(_ConcaveInNorms):
         super().__init__(of)
         if isinstance(p, bool) or not isinstance(p, Real) or not 0 < float(p) <= 2:
             raise InputError(f"p must be above 0 and at most 2, not {p!r}.")
-        self.p = float(p)
+        self.p: float = float(p)
         self._own_curvature = "convex" if self.p >= 1 else "unknown"
         self.differentiable = self.p == 2  # below that, its curvature at 0 is as bad as a kink
 

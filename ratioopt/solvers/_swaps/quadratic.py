@@ -12,7 +12,7 @@ from ratioopt.domains import Sparse
 from ratioopt.terms import Term
 from ratioopt.terms._quotient import Quotient
 
-_PROBES, _AGREES = 8, 1e-10  # points at which a form must give its term's value, to this share
+_PROBES, _AGREES = 4, 1e-10  # points at which a form must give its term's value, to this share
 _RIDGE = 1e-12  # on a unit diagonal: above rounding, so that repeated features still factorise
 _NEWTON_STEPS, _CONVERGED = 30, 1e-6  # the step after one this short gains nothing that counts
 
@@ -32,7 +32,8 @@ class Pencil:
         if not fits or not isinstance(objective, Quotient) or not objective.differentiable:
             return None
         rng = np.random.default_rng(PROBE_SEED)
-        probes = [domain.random(rng) for _ in range(_PROBES)]
+        whole = domain._piece(np.arange(domain._count)) or domain
+        probes = [each.random(rng) for each in (domain, whole) * _PROBES]
         with suppress(ProblemError):
             A, B = (_form(part, probes) for part in (objective.numerator, objective.denominator))
             if A is not None and B is not None:
@@ -50,25 +51,24 @@ class Pencil:
 
 def _form(term: Term, probes: list[Array]) -> Array | None:
     """M for which the term is tr(W'MW) on the domain, if there is one."""
-    shape = probes[0].shape
     p, rank = as_columns(probes[0]).shape
-    M, size = np.empty((p, p)), max(abs(term.value_at(x)) for x in probes)
-
-    def halved_gradient(x: Array) -> tuple[Array, float]:
-        """And the constant that it leaves, for each column."""
-        slope = term.gradient_at(x) / 2
-        return as_columns(slope), (term.value_at(x) - inner(slope, x)) / rank
-
-    shifts = [halved_gradient(x)[1] for x in probes]
-    if not np.ptp(shifts) <= _AGREES * size:
-        return None
+    M, found = np.empty((p, p)), []
     for first in range(0, p, rank):
         columns = np.arange(first, first + rank) % p
         (axes := np.zeros((p, rank)))[columns, np.arange(rank)] = 1.0
-        M[:, columns] = halved_gradient(axes.reshape(shape))[0]
-    M = (M + M.T) / 2 + shifts[0] * (abs(shifts[0]) > _AGREES * size) * np.eye(p)
+        value = term.value_at(x := axes.reshape(probes[0].shape))
+        M[:, columns] = as_columns(term.gradient_at(x)) / 2
+        size = np.abs(diagonal := M[columns, columns]).sum()
+        found.append((size, value - diagonal.sum()))
+    # The rest is a constant, which shows best where the form is smallest.
+    sizes, rests = np.transpose(found)
+    rest = rests[sizes.argmin()]
+    if not (np.abs(rests - rest) <= _AGREES * (sizes + abs(rest))).all():
+        return None
+    M = (M + M.T) / 2 + rest / rank * np.eye(p)
     for x in probes:
-        if not abs(inner(x, M @ x) - term.value_at(x)) <= _AGREES * inner(abs(x), abs(M) @ abs(x)):
+        allowed = _AGREES * (inner(abs(x), abs(M) @ abs(x)) + abs(rest))
+        if not abs(inner(x, M @ x) - term.value_at(x)) <= allowed:
             return None
     return M
 
