@@ -11,6 +11,7 @@ from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.plain import ConesFirst, OnMethods, on_methods
 from ratioopt._model import compile_problem
 from ratioopt._model.findings import findings
+from ratioopt._model.maps import has_kinks
 from ratioopt._model.structure import Structure
 from ratioopt._problem import RatioProblem
 from ratioopt.domains import Affine
@@ -20,6 +21,7 @@ from ratioopt.registry import solvers
 from ratioopt.solvers import Convex, Reweighted, Solver
 from ratioopt.terms import L2
 from ratioopt.terms._function import Function
+from ratioopt.terms._recorded import Recorded, RecordedMap
 from ratioopt.terms._tree import leaves
 
 _CVXPY = "cvxpy"  # the name of the solver of a model that has an engine of its own
@@ -107,20 +109,22 @@ def _default(subproblem: Subproblem) -> tuple[Solver, str] | None:
 
 
 def _is_better_plain(subproblem: Subproblem) -> bool:
-    """Whether the only kinks are those of whole norms, and no solver can make use of them.
-
-    Such a kink is seldom met, and a descent on gradients is far quicker than ADMM.
-    """
-    model = subproblem._model
-    declared = model.plain.structure
-    if model.structure.differentiable or not declared.differentiable or model.structure.integer:
+    """Whether the kinks that were recognised are not worth giving up a descent on gradients."""
+    model, structure = subproblem._model, subproblem._model.structure
+    if structure.differentiable or structure.integer or not model.plain.structure.differentiable:
         return False
-    kinked = (term for _, term in leaves(subproblem.terms) if not term.differentiable)
-    if not all(type(term) is L2 for term in kinked):
+    if structure.convex and structure.homogenisable:
         return False
-    return not (model.structure.convex and model.structure.homogenisable) and bool(
-        Reweighted().obstacle(subproblem)
-    )
+    found = leaves(subproblem.terms)
+    for sign, term in found:
+        of = getattr(term, "of", None)
+        if isinstance(of, RecordedMap) and not of.affine and sign < 0:  # no tangent bounds it
+            return True
+        if isinstance(term, Recorded) and not term.convexity and has_kinks(term.tape):
+            return True
+    # A subtracted kink is a ridge, and that of a whole norm is seldom met.
+    kinks = [t for sign, t in found if sign > 0 and not t.differentiable and type(t) is not L2]
+    return not kinks and bool(Reweighted().obstacle(subproblem))
 
 
 def _preference(subproblem: Subproblem) -> tuple[str, ...]:

@@ -137,7 +137,7 @@ class Tape:
 
     def agrees(self, x: Array, given: ArrayLike) -> bool:
         """Whether `given`, the function's own value at x, is the tape's up to rounding."""
-        values, theirs = self.values(x), np.real(given)
+        values, theirs = self.values(x), np.asarray(given).real
         ours = values[-1]
         if theirs.shape != ours.shape:
             return False

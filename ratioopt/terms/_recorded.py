@@ -43,7 +43,7 @@ class Recorded(Function):
         self, name: str, tape: Tape, convexity: Convexity | None = None, obstacle: str = ""
     ) -> None:
         super().__init__(name, Replayed(tape, name), None)
-        self.convexity, self.obstacle = convexity, obstacle
+        self.tape, self.convexity, self.obstacle = tape, convexity, obstacle
         if convexity:
             z = convexity.result
             convex, concave = convexity.is_convex(z).all(), convexity.is_concave(z).all()
@@ -53,7 +53,7 @@ class Recorded(Function):
     def _differentiate(self, x: Array) -> Array:
         gradient = super()._differentiate(x)
         if self.convexity and np.isnan(gradient).any():
-            return self.convexity.tape.subgradient(x)
+            return self.tape.subgradient(x)
         return gradient
 
     def epigraph(self, programme: Programme, weight: float) -> Expression | None:
@@ -69,7 +69,7 @@ class Recorded(Function):
         return low, high
 
     def _own_cost(self) -> float:
-        return sum(each.size for each in self.convexity.tape.constants) if self.convexity else 0
+        return sum(each.size for each in self.tape.constants) if self.convexity else 0
 
 
 class RecordedMap(Map):
