@@ -17,6 +17,7 @@ from ratioopt._search import Incumbent, Search, fallback_search, own_search
 
 # Between two steps of the history, the gap falls to this share, or so many reports pass.
 _NARROWED, _REPORTS = 0.9, 200
+_SETTLED = 1e-7  # a gap that leaves further starts nothing worth finding
 _POLISHED = 100  # variables. With more, a descent from within the gap costs more than the search.
 
 
@@ -31,7 +32,9 @@ def default_descent(starts: Multistart, run: Run) -> Descent:
     best = _polished(best, run)
     if not _judged(best, run).certified:
         best.advance(run.tol)
-        settled = best.best.loss - run.lower <= search.default_gap * abs(best.best.loss)
+        settled = best.best.loss - run.lower <= max(search.default_gap, _SETTLED) * abs(
+            best.best.loss
+        )
         own = len(starts.starts) > 1 or model.hooks & {"starts", "neighbours"}
         if not settled and (own or not search.tries_starts):
             rival = starts.search(run)
@@ -77,6 +80,8 @@ def _searched(search: Search, descent: Descent, run: Run, gap: float, nodes: flo
     objective, best = run.objective, Incumbent(descent.best.x, descent.best.loss, gap)
     shown, waited = math.inf, 0
     run.record(descent)
+    if run.bar is not None:
+        run.bar.set_description(search.name, refresh=False)
     with closing(search.run(best)) as reports:  # type: ignore[type-var]
         for progress in reports:
             with suppress(ProblemError):  # a search may try points where the problem is undefined

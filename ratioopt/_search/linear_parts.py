@@ -53,12 +53,22 @@ class LinearParts:
         below = np.array([part.below for part in quotients])
         if not np.isfinite(above.sum() + below.sum() + weights.sum() + affine[0]):
             raise Declined(_OTHER)
+        shared, which = np.unique(below, axis=0, return_inverse=True)
+        if len(shared) < len(below):  # apart, their errors in the relaxation would not cancel
+            above = (np.arange(len(shared))[:, None] == which.ravel()) * weights @ above
+            below, weights = shared, np.ones(len(shared))
         return cls(above[:, 1:], above[:, 0], below[:, 1:], below[:, 0], weights, float(affine[0]))
 
     def expressions(self) -> tuple[Expression, Expression]:
         """The weighted numerators, and the denominators."""
         above = Expression.of(self.weights[:, None] * self.C, self.weights * self.c0)
         return above, Expression.of(self.D, self.d0)
+
+    def is_nonnegative(self, lower: Array, upper: Array) -> bool:
+        """Whether no term of a weighted numerator can be negative, which no rounding can blur."""
+        signs = np.sign(self.weights)
+        terms = signs[:, None] * self.C * np.array([lower, upper])[:, None]
+        return bool((terms >= 0).all() and (signs * self.c0 >= 0).all())
 
     def loss(self, x: Array) -> float:
         ratios = (self.C @ x + self.c0) / (self.D @ x + self.d0)

@@ -20,6 +20,7 @@ _OPTIONS = {
     "simplex_scale_strategy": 0,  # it would be done again after each change of an entry
     "simplex_dual_edge_weight_strategy": 1,  # Devex, which needs no work at a new basis
 }
+_LEAST_TIME = 0.25  # seconds that a solve always gets, so that even max_time=0 has a bound
 _PIVOTS = 20  # for each row and column; a guard against cycling
 
 
@@ -83,7 +84,7 @@ class LinearProgramme:
     def minimise(self, cost: Array, purpose: Hashable) -> Answer:
         highs, changed = self._highs, self._columns[cost != self._cost]
         highs.changeColsCost(len(changed), changed, cost[changed])
-        highs.setOptionValue("time_limit", highs.getRunTime() + seconds_left())
+        highs.setOptionValue("time_limit", highs.getRunTime() + max(seconds_left(), _LEAST_TIME))
         self._cost, self.count = cost, self.count + 1
         if (basis := self.bases.get(purpose, self._basis)) is not self._basis:
             highs.setBasis(basis)

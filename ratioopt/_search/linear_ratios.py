@@ -53,7 +53,8 @@ class LinearRatioSearch(Search):
         self._integer, count = data.integer, len(self._parts.weights)
         if data.integer.any():
             data = with_positive_denominators(data, *self._parts.expressions())
-        self._relaxation = Relaxation(self._parts, data, *enclosure(data))
+        self._relaxation = Relaxation(self._parts, data, *(limits := enclosure(data)))
+        self._lowest = 0.0 if self._parts.is_nonnegative(*limits) else -math.inf
         self._rounding = Rounding(self._parts, data) if data.integer.any() else None
         self._gains, self._failures = [1.0, 1.0], 0
         whole = bool(data.integer.all())
@@ -64,7 +65,7 @@ class LinearRatioSearch(Search):
 
     def run(self, best: Incumbent) -> Iterator[Progress]:
         relaxation = self._relaxation
-        nodes, dropped = [_Node(-math.inf, relaxation.low, relaxation.high)], math.inf
+        nodes, dropped = [_Node(self._lowest, relaxation.low, relaxation.high)], math.inf
         while nodes:
             node = heapq.heappop(nodes)
             before, others = node.bound, min(dropped, nodes[0].bound if nodes else math.inf)
