@@ -103,10 +103,14 @@ def verdicts_of(evidence: Evidences) -> list[Verdict]:
     ]
 
 
-def search_proof(best: Point, lower: float, known: Proof | None) -> Proof | None:
+def search_proof(
+    objective: Objective, best: Point, lower: float, known: Proof | None
+) -> Proof | None:
     """The tighter of a `known` proof and a search's bound, unless the point refutes that."""
     if lower == -np.inf or best.loss < lower - GAP * abs(lower):
         return known
+    if objective.model.methods and objective.model.altered(best.x, best.ratios):
+        return None  # what was searched is not what the problem computes
     return tighter(best, known, Proof(best.sign * min(lower, best.loss)))
 
 
@@ -116,7 +120,8 @@ def within_gap(
     """The verdict, given a search's `lower` bound on the loss and any gap that was asked for."""
     if found.certified or found.status is Status.UNBOUNDED:
         return found
-    proof, unit, allowed = search_proof(best, lower, found.proof), abs(best.ratio), gap or GAP
+    proof = search_proof(objective, best, lower, found.proof)
+    unit, allowed = abs(best.ratio), gap or GAP
     left = np.inf if proof is None else abs(best.ratio - proof.bound)
     size = max(abs(start.ratio), 0.0 if best.ratios is None else np.abs(best.ratios).max())
     if allowed * unit < left < np.inf and unit <= FLOOR * size:  # 0, perhaps, but for rounding

@@ -51,10 +51,8 @@ class Run:
 
     def record(self, descent: Descent) -> None:
         """Add a search's best point and its bound to the history."""
-        proof, step = (
-            search_proof(descent.best, self.lower, None),
-            step_of(descent.best, self.seconds()),
-        )
+        proof = search_proof(descent.objective, descent.best, self.lower, None)
+        step = step_of(descent.best, self.seconds())
         self.steps.append(replace(step, bound=proof.bound + 0.0) if proof else step)
 
     def report(self, descent: Descent) -> None:
@@ -62,7 +60,7 @@ class Run:
         leader = self.rank(descent)
         if self.bar is not None:
             ratio, shown = leader.best.ratio, {"starts": str(self.n_starts)}
-            if proof := search_proof(leader.best, self.lower, None):
+            if proof := search_proof(leader.objective, leader.best, self.lower, None):
                 gap = abs(ratio - proof.bound) / (abs(ratio) + TINY)
                 shown = {"bound": f"{proof.bound:.8g}", "gap": f"{gap:.1e}"}
             self.bar.set_postfix({"ratio": f"{ratio:.8g}", **shown}, refresh=False)
@@ -89,7 +87,7 @@ class Run:
             verdict = Verdict(status)
         # An interrupt may leave the verdict of another descent, or of an earlier point.
         verdict = verdict if verdict.status is status else Verdict(status)
-        proof = search_proof(best, self.lower, verdict.proof)
+        proof = search_proof(self.objective, best, self.lower, verdict.proof)
         if self.steps:
             history = self._after_the_search(history, best, proof.bound + 0.0 if proof else None)
         if not history or history[-1].ratio != best.ratio:  # it ended between two records

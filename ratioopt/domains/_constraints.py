@@ -137,7 +137,8 @@ class Constraints:
         rows, j = np.zeros(len(z)), z.columns[single]
         rows[kept], prices = found[ROWS], found[LIMITS][j]
         limit = np.where(prices > 0, self.lower[j], self.upper[j])
-        sets = np.isclose(np.where(prices > 0, *ends), limit, rtol=FEASIBLE, atol=0)
+        own = np.where(prices > 0, *ends)
+        sets = np.isfinite(limit) & (np.abs(own - limit) <= FEASIBLE * np.abs(limit))
         # Where several set a limit, the last gets its price.
         last = largest(j[sets], z.rows[single][sets], len(self.lower), empty=-1)[j]
         rows[z.rows[single]] = np.where(z.rows[single] == last, prices / z.values[single], 0.0)
