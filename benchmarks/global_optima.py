@@ -79,7 +79,7 @@ def scip_ratio_sum(F, G, A, b, upper):
     from pyscipopt import Model
 
     model = Model()
-    x, total = model.addMatrixVar(len(upper), ub=upper), 0
+    x, total = model.addMatrixVar((len(upper),), ub=upper), 0
     model.addMatrixCons(A @ x <= b)
     for pair in zip(F, G, strict=True):
         parts, ranges = [], []
