@@ -73,7 +73,7 @@ def test_an_optimum_inside_the_set_is_proved():
     result = solve(declared(SumOfRatios, Box(0.1, 10, shape=2), "min", **parts), gap=1e-3)
     assert result.certified
     assert 3 * (1 - 1e-3) <= result.bound <= 3
-    assert result.ratio == pytest.approx(3, rel=1e-9)
+    assert result.ratio == pytest.approx(3, rel=1e-3)
 
 
 def test_a_sum_inside_one_numerator_on_a_polytope_without_limits_is_proved():

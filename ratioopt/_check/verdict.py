@@ -7,7 +7,7 @@ import numpy as np
 from ratioopt._check.certificate import Proof, Search, allowed_gap, search, tighter
 from ratioopt._check.divergence import AT_INFINITY, is_at_a_pole
 from ratioopt._check.first_order import kkt_measure
-from ratioopt._check.neighbourhood import noticeable_gain, small_measure
+from ratioopt._check.neighbourhood import noticeable_gain
 from ratioopt._check.positivity import positivity
 from ratioopt._check.resolution import has_lost_its_denominator, resolved_unit
 from ratioopt._check.stationarity import examine
@@ -56,8 +56,8 @@ class Verdict:
         A better point beside a saddle or a plateau, which a solver could not be expected to find.
     reason : str
         What the warning adds to the status's advice.
-    searched : bool
-        Whether it rests on a search's bound alone, so that the point may not be stationary.
+    rough : bool
+        Whether the point is only known to be within a gap, and so may not be stationary.
     """
 
     status: Status
@@ -67,7 +67,7 @@ class Verdict:
     escape: Point | None = None
     reason: str = ""
     multipliers: Multipliers | None = None
-    searched: bool = False
+    rough: bool = False
 
 
 def verdict(
@@ -128,7 +128,8 @@ def within_gap(
         zero = resolved_unit(objective, start, best)
         unit, allowed = (zero, _ZERO_GAP) if zero * _ZERO_GAP >= unit else (unit, allowed)
     if left <= allowed * unit:
-        met = Verdict(Status.CONVERGED, left / (unit + TINY), proof, certified=True, searched=True)
+        met = Verdict(Status.CONVERGED, left / (unit + TINY), proof, certified=True)
+        met = replace(met, rough=gap is not None and found.status is not Status.CONVERGED)
         return _unless_disproved(objective, best, met)
     if gap is None:
         return replace(found, proof=proof)
@@ -138,13 +139,11 @@ def within_gap(
 def shadow_prices(objective: Objective, best: Point, found: Verdict) -> tuple[Array, ...] | None:
     """The derivative of the ratio by the limit of each of the user's constraints, if known."""
     model = objective.model
-    stated = model.structure.constrained and model.packing.given_constraints
+    stated = model.structure.constrained and model.packing.given_constraints and not found.rough
     if found.status is not Status.CONVERGED or not stated or model.structure.integer or model.span:
         return None
-    subproblem, measure, prices = objective.surrogate(best), 0.0, found.multipliers
-    if not prices:
-        measure, prices = kkt_measure(subproblem, subproblem.units())
-    if not prices or (found.searched and measure > small_measure(GAP)):
+    subproblem = objective.surrogate(best)
+    if not (prices := found.multipliers or kkt_measure(subproblem, subproblem.units())[1]):
         return None
     factor, each = best.sign / subproblem._surrogate.weight, model.domain._multipliers(prices)
     return each and tuple(np.asarray(factor * price + 0.0) for price in each)

@@ -17,6 +17,7 @@ from ratioopt._conic.expression import Expression
 from ratioopt._conic.form import Form
 from ratioopt._conic.programme import NoConicForm
 from ratioopt._conic.scaling import Scaling, largest, natural_units, power_of_two, widths_of
+from ratioopt._conic.supplied import SCIP
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.tolerances import FEASIBLE
@@ -167,7 +168,12 @@ def _engines_word(
     more = min(_MAGNIFIED / (size * factor), _LARGEST_COST)
     more = 1.0 if engine.isupper() else more
     stated = replace(standard, c=more * standard.c, integer=integer)
-    answer = engines.run(stated, engine if engine.isupper() else "highs")
+    supplied = SCIP.get() if engine == "SCIP" else None
+    answer = (
+        supplied(stated)
+        if supplied
+        else engines.run(stated, engine if engine.isupper() else "highs")
+    )
     bound = (answer.lower - _ERROR * stated.c.any()) / (more * factor) + scaling.z.offset[-1]
     return scaling.invert(answer)[0], bound, answer.outcome
 

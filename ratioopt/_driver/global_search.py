@@ -11,14 +11,13 @@ from ratioopt._core.result import Status
 from ratioopt._driver.derivatives import check_derivatives
 from ratioopt._driver.descent import Descent
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.run import Halt, Run
+from ratioopt._driver.run import Run
 from ratioopt._driver.starts import usable_starts
 from ratioopt._search import Incumbent, Search, fallback_search, own_search
 
 # Between two steps of the history, the gap falls to this share, or so many reports pass.
 _NARROWED, _REPORTS = 0.9, 200
 _SETTLED = 1e-7  # a gap that leaves further starts nothing worth finding
-_POLISHED = 100  # variables. With more, a descent from within the gap costs more than the search.
 
 
 def default_descent(starts: Multistart, run: Run) -> Descent:
@@ -43,10 +42,11 @@ def default_descent(starts: Multistart, run: Run) -> Descent:
     return best
 
 
-def proved_descent(starts: Multistart, run: Run, gap: float, *, named: bool) -> Descent:
-    """A search until the gap is closed. A solver that is `named` has its own try first."""
+def proved_descent(
+    starts: Multistart, run: Run, search: Search | None, gap: float, *, named: bool
+) -> Descent:
+    """A search until the gap is closed. With none, or a `named` solver, starts come first."""
     model = run.objective.model
-    search = own_search(model)
     if search and not named:
         best, run.solver_name = _first(starts, run), search.name
     else:
@@ -60,9 +60,6 @@ def proved_descent(starts: Multistart, run: Run, gap: float, *, named: bool) -> 
         best = _searched(search or fallback_search(model), best, run, gap, math.inf)
     if not _judged(best, run).certified:
         best = _polished(best, run)
-    elif best.best.x.size <= _POLISHED:
-        with suppress(Halt):  # what was asked for is proved already
-            best = _polished(best, run)
     best.verdict = _judged(best, run)
     return best
 

@@ -50,10 +50,10 @@ class Run:
         return descent
 
     def record(self, descent: Descent) -> None:
-        """Add a search's best point and its bound to the history."""
-        proof = search_proof(descent.objective, descent.best, self.lower, None)
-        step = step_of(descent.best, self.seconds())
-        self.steps.append(replace(step, bound=proof.bound + 0.0) if proof else step)
+        """Add a search's best point and its bound to the history. `result` checks the bound."""
+        best, step = descent.best, step_of(descent.best, self.seconds())
+        bound = best.sign * min(self.lower, best.loss) + 0.0
+        self.steps.append(replace(step, bound=bound) if math.isfinite(bound) else step)
 
     def report(self, descent: Descent) -> None:
         """Called after every outer iteration."""

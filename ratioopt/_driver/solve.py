@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ratioopt._conic.supplied import supplying
 from ratioopt._core.arrays import Array, Variable
 from ratioopt._core.clock import deadline
 from ratioopt._core.errors import ConvergenceWarning, InputError, warn
@@ -21,6 +22,8 @@ from ratioopt._driver.multistart import Multistart
 from ratioopt._driver.run import Halt, Run
 from ratioopt._model import Model, compile_problem
 from ratioopt._problem import RatioProblem
+from ratioopt._search import own_search
+from ratioopt._search.scip import scip_engine
 from ratioopt.solvers import Solver
 
 _MOST_ROUNDING = 1e-4  # of the ratio; an answer that is further off counts as wrong
@@ -101,7 +104,11 @@ def solve(
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of a Result, not {callback!r}.")
 
-    with np.errstate(all="ignore"), deadline(began + allowed):
+    with (
+        np.errstate(all="ignore"),
+        deadline(began + allowed),
+        supplying(None if gap is None else scip_engine),
+    ):
         model = compile_problem(problem, x0, inner)
         result, reason = solve_model(
             model,
@@ -139,9 +146,11 @@ def solve_model(
 
     `x0` is packed. Without `searches`, branch and bound runs only for a `gap`.
     """
-    starts = Multistart.of(model, x0, restarts, rng, batched=inner == "auto")
-    solver, name = choose_solver(inner, starts.probe())
     named, gap = inner != "auto", None if gap is None else max(gap, GAP)
+    search = None if gap is None else own_search(model)
+    first = search.start if search and x0 is None and not named else x0
+    starts = Multistart.of(model, first, restarts, rng, batched=not named)
+    solver, name = choose_solver(inner, starts.probe())
     with ExitStack() as stack:
         run = Run(
             objective=starts.objective,
@@ -157,7 +166,7 @@ def solve_model(
         )
         try:
             if gap is not None:
-                winner = proved_descent(starts, run, gap, named=named)
+                winner = proved_descent(starts, run, search, gap, named=named)
             elif searches and not named and x0 is None:
                 winner = default_descent(starts, run)
             else:

@@ -61,12 +61,15 @@ class Search(ABC):
         At which such a solve stops.
     tries_starts : bool
         Whether it climbs from many starts itself, so that the driver's are not needed.
+    start : ndarray or None
+        A feasible point with a ratio, which spares the driver drawing one.
     """
 
     name: ClassVar[str] = "branch_and_bound"
     default_nodes: int = 0
     default_gap: float = 1e-6
     tries_starts: bool = False
+    start: Array | None = None
 
     @abstractmethod
     def __init__(self, model: Model) -> None: ...

@@ -16,6 +16,7 @@ from ratioopt._search.linear_parts import LinearParts
 from ratioopt._search.polytope import enclosure
 from ratioopt._search.relaxation import Relaxation
 from ratioopt._search.rounding import Rounding
+from ratioopt.domains import Constrained
 from ratioopt.forms._integers import with_positive_denominators
 
 _AGAIN = 0.8  # a node is tightened again while a round leaves less than this share of its widths
@@ -57,6 +58,9 @@ class LinearRatioSearch(Search):
         self._lowest = 0.0 if self._parts.is_nonnegative(*limits) else -math.inf
         self._rounding = Rounding(self._parts, data) if data.integer.any() else None
         self._gains, self._failures = [1.0, 1.0], 0
+        if isinstance(domain := model.domain, Constrained) and "starts" not in model.hooks:
+            defined = math.isfinite(self._parts.loss(domain._centre.ravel()))
+            self.start = domain._centre if defined else None
         whole = bool(data.integer.all())
         self.tries_starts = whole or (count <= _EXPLORED and not data.integer.any())
         if (2 * count + data.matrix.shape[0]) * data.n <= _MOST_ENTRIES:

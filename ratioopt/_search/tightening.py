@@ -39,8 +39,8 @@ def by_programmes(
 
     It ends early if the limits cross.
     """
-    room, points = room_for_error(relaxation, low, high), [v]
-    r, D, N = relaxation.ratios.start, relaxation.denominators.start, relaxation.numerators.start
+    room, points = room_for_error(relaxation, low, high), [_values(relaxation, v)]
+    r, D, p = relaxation.ratios.start, relaxation.denominators.start, len(room)
     for i in np.argsort(-room)[: np.sum(room > _MINOR * room.mean())].tolist():
         relaxation.restrict(low, high, cut)
         for j, sign in (r + i, 1), (D + i, 1), (r + i, -1), (D + i, -1):
@@ -48,7 +48,7 @@ def by_programmes(
             exact = j == r + i and sign * relaxation.weights[i] > 0
             limits = low if sign > 0 else high
             for _ in range(_STEPS if exact else 1):
-                seen = min(sign * (u[N + i] / u[D + i] if exact else u[j]) for u in points)
+                seen = min([sign * u[2 * p + i if exact else j - D] for u in points])
                 if not seen - sign * limits[j] > _WORTHWHILE * (high[j] - low[j]):
                     break
                 if exact:
@@ -60,5 +60,11 @@ def by_programmes(
                     return
                 if end.v is None:
                     break
-                points.append(end.v)
+                points.append(_values(relaxation, end.v))
                 yield end.v
+
+
+def _values(relaxation: Relaxation, v: Array) -> list[float]:
+    """Of each D, then each r, and then each N / D."""
+    own = v[relaxation.denominators.start : relaxation.ratios.stop]
+    return [*own.tolist(), *relaxation.true_ratios(v).tolist()]
