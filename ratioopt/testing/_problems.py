@@ -39,6 +39,11 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
     Raises
     ------
     CheckError
+
+    Warns
+    -----
+    ConvergenceWarning
+        If a hand-written splitting descends, but no fixed point of it was found to test.
     """
     generator, name = as_rng(rng), type(problem).__name__
     if isinstance(problem, CvxpyRatio):  # it has no code of the user's, and cvxpy checks the rest

@@ -13,7 +13,7 @@ import numpy as np
 from ratioopt._check.first_order import kkt_measure, least_measure
 from ratioopt._check.neighbourhood import Improved, Neighbourhood
 from ratioopt._core.arrays import TINY, Array, norm
-from ratioopt._core.errors import NumericalError, ProblemError
+from ratioopt._core.errors import ConvergenceWarning, NumericalError, ProblemError, warn
 from ratioopt._driver.iterate import iterates
 from ratioopt._objectives import Objective, Point, objective_of
 from ratioopt.admm import State, sweeps
@@ -28,13 +28,13 @@ from ratioopt.testing._faults import Faults
 Mu = float | Literal["auto"]
 
 # A right splitting may diverge at a small mu and crawl at a large one, so these are tried in turn.
-_PENALTIES = 1.0, 1e1, 1e2, 1e3, 1e4, 1e6
+_PENALTIES = 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e5, 1e6
 _DIVERGED = NumericalError, ProblemError, np.linalg.LinAlgError
 _STARTS = 3
 _WITNESSES = 2  # fixed points that are not stationary; one may be a saddle, or on a kink of g
 _FACTORS = 0.5, 2.0, 4.0  # on the ratio at a fixed point: further values of λ
 _ROUNDS, _SWEEPS = 100, 20  # toward a fixed point, and in each round
-_HOPELESS = 20, 1e-2  # after so many rounds, sweeps with this residual are given up
+_PATIENCE = 20  # rounds in which the residual must halve
 _AT_REST, _NEARLY = 1e-8, 1e-4  # residuals that end the sweeps, and that will do after the last
 _MARGIN = 10.0  # of the residual: the `tol` to which a fixed point must be stationary
 
@@ -69,7 +69,13 @@ def split_faults(objective: Objective, points: list[Point]) -> Faults:
             "The split form's sweeps reach no fixed point, and even at a large mu they fail to "
             "descend from a point that is not stationary. Check its signs."
         )
-    if found and found.count(False) >= min(_WITNESSES, len(found)):
+    elif not found:
+        warn(
+            "The split form's sweeps came to rest at no mu, so its factors could not be tested. "
+            "Try another small instance, with data of about unit size.",
+            ConvergenceWarning,
+        )
+    elif found.count(False) >= min(_WITNESSES, len(found)):
         what = "λg - f" if objective.sign < 0 else "f - λg"
         yield (
             f"The split form's fixed point is not stationary for {what}, so it splits another "
@@ -176,8 +182,8 @@ def _fixed_point(
 
 
 def _swept(subproblem_at: Callable[[Array], Subproblem], x: Array, mu: Mu) -> tuple[Array, float]:
-    state, residual, fastest = None, math.inf, TINY
-    for count in range(_ROUNDS):
+    state, fastest, residuals = None, TINY, list[float]()
+    for _ in range(_ROUNDS):
         splitting = (subproblem := subproblem_at(x)).split()
         before = cold_start(splitting, mu)
         if state:
@@ -186,10 +192,11 @@ def _swept(subproblem_at: Callable[[Array], Subproblem], x: Array, mu: Mu) -> tu
         x = subproblem.domain.project(state.x[splitting.answer])
         # Too large a mu freezes the blocks anywhere. Those that come to rest have slowed down.
         fastest = max(fastest, speed := movement(state, before))
-        residual = max(state.primal, state.dual, speed, speed / fastest)
-        if residual <= _AT_REST or (count >= _HOPELESS[0] and residual > _HOPELESS[1]):
+        residuals.append(max(state.primal, state.dual, speed, speed / fastest))
+        earlier = min(residuals[:-_PATIENCE], default=math.inf)
+        if residuals[-1] <= _AT_REST or 2 * min(residuals[-_PATIENCE:]) > earlier:
             break
-    return x, residual
+    return x, residuals[-1]
 
 
 def _finite(path: Iterator[State]) -> Iterator[State]:

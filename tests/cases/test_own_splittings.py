@@ -129,6 +129,12 @@ def test_a_splitting_of_another_problem_is_rejected(kind, share):
         check_problem(kind(share=share))
 
 
+def test_a_splitting_that_never_rests_does_not_pass_in_silence(monkeypatch):
+    monkeypatch.setattr("ratioopt.testing._splittings._ROUNDS", 1)
+    with pytest.warns(ConvergenceWarning, match="could not be tested"):
+        check_problem(Risk())
+
+
 class OwnLambda(Risk):
     def x_step(self, ratio, at):
         return super().x_step(self.numerator(at) / self.denominator(at), at)
