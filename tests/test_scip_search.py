@@ -36,6 +36,7 @@ from ratioopt.domains import (
     Sphere,
     Stiefel,
 )
+from ratioopt.problems import CvxpyRatio
 from ratioopt.terms import (
     L1,
     L2,
@@ -279,3 +280,15 @@ def test_ctrl_c_stops_scip_silently(capfd):
     with np.errstate(all="ignore"), pytest.raises(KeyboardInterrupt):
         list(steps)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_cvxpy_model_with_integers_and_exponential_cones():
+    cp = pytest.importorskip("cvxpy")
+    x, gains = cp.Variable(2, integer=True), np.array([0.4, 0.9])
+    rate, rules = cp.sum(cp.log(1 + cp.multiply(gains, x))), [x >= 0, cp.norm(x) <= 6.5]
+    result = solve(CvxpyRatio(rate, 9 + cp.sum(x), rules, sense="max"), gap=1e-4)
+    points = [p for p in product(range(7), repeat=2) if np.hypot(*p) <= 6.5]
+    best = max(np.log1p(gains * p).sum() / (9 + sum(p)) for p in points)
+    assert result.certified
+    assert result.ratio == pytest.approx(best, rel=1e-12)
+    assert best <= result.bound
