@@ -120,7 +120,8 @@ class Form:
                 np.bincount(z.rows, each, len(z))[z.rows] for each in (most, abs(most), unlimited)
             )
             others = total - most + z.offset[z.rows]
-            others += 4 * EPS * (size + abs(others)) * (size > abs(most))  # rounded outward
+            alone = np.bincount(z.rows, most != 0, len(z))[z.rows] <= (most != 0)
+            others += 4 * EPS * (size + abs(others)) * ~alone  # rounded outward
             ends = np.where(count > unlimited, -np.inf * np.sign(z.values), -others / z.values)
             np.maximum.at(lower, z.columns[rises], ends[rises])
             np.minimum.at(upper, z.columns[~rises], ends[~rises])
