@@ -20,6 +20,7 @@ from ratioopt.forms import Subproblem
 from ratioopt.forms._surrogate import Surrogate
 from ratioopt.solvers import Convex, SciPy
 from ratioopt.terms._quotient import Quotient
+from ratioopt.terms._sparsity import relaxed
 
 _SHRINKING = 1e-3 ** np.arange(6)  # of a random point at which the ratio overflows
 _INWARD, _RESCALINGS = 1e-2, 8  # each step toward the origin, and enough of them for any unit
@@ -90,7 +91,7 @@ def _least_numerator(objective: Objective, point: Point) -> Array:
     ratio = objective.surrogate(point).objective if 0 < point.loss < math.inf else None
     if not isinstance(ratio, Quotient):
         return point.x
-    if (cost := ratio.numerator).differentiable or cost.curvature != "convex":
+    if (cost := relaxed(ratio.numerator)).differentiable or cost.curvature != "convex":
         return point.x
     terms = (cost - cost.value_at(point.x)).expanded()
     surrogate = Surrogate(terms, cost, point.denominator, (cost,))
