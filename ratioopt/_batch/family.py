@@ -250,13 +250,16 @@ class Family:
         return losses, weights
 
 
-class Denominators(Family):
-    """The same instances, with the geometric mean of the denominators as their loss."""
+@dataclass(frozen=True, eq=False)
+class Quiet(Family):
+    """The same instances, with the geometric mean of ``g / f ** reward`` as their loss."""
+
+    reward: float
 
     def _combined(self, f: Array, g: Array) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
-        means = np.exp(np.log(g).mean(axis=1, keepdims=True))
+        means = np.exp(np.log(g).mean(axis=1) - self.reward * np.log(f).mean(axis=1))[:, None]
         losses = np.where((means > 0) & (means < np.inf), means, np.inf)[:, 0]
-        return losses, lambda: (0 * f, means / (g.shape[1] * g))
+        return losses, lambda: (-self.reward * means / (f.shape[1] * f), means / (g.shape[1] * g))
 
 
 def _summed_like(weights: Array, part: Array) -> Array:

@@ -8,6 +8,7 @@ multipliers, for the checker.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -54,6 +55,10 @@ def fits(model: Model) -> bool:
     return small and (below.curvature == "affine" or _root(below) is not None)
 
 
+def parts_at(model: Model, x: Array) -> tuple[float, float]:
+    return cast(Sum, model.numerator).value_at(x), cast(Sum, model.denominator).value_at(x)
+
+
 def _root(below: Sum) -> Array | None:
     """R, if the denominator is |R x| for a dense R."""
     if len(below.terms) != 1 or below.constant:
@@ -97,9 +102,8 @@ class Polyhedron:
         return data is self.data or all(map(np.array_equal, arrays(data), arrays(self.data)))
 
     def solve(self, model: Model) -> Candidate | None:
-        above, below, shape = model.numerator, model.denominator, model.domain.shape
-        assert isinstance(above, Sum)
-        assert isinstance(below, Sum)
+        above, below = cast(Sum, model.numerator), cast(Sum, model.denominator)
+        shape = model.domain.shape
         cost = model.sign * _coefficients(above, shape)
         if below.curvature == "affine":
             return self._over_affine(cost, _coefficients(below, shape))

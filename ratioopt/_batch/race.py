@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ratioopt._batch.descent import LONG_MEMORY, Ends, descend
-from ratioopt._batch.family import Denominators, Family
+from ratioopt._batch.family import Family, Quiet
 from ratioopt._batch.sets import Boxes, Sets
 from ratioopt._batch.units import measure_units
 from ratioopt._core.arrays import Array
@@ -18,9 +18,10 @@ _ON_A_BOX = 4  # times as many, since there many vertices are local optima
 _SIZES = np.array([1.0, 1.0, 1e-2, 1.0, 1e2, 1e-4])  # of starts along a variable without limits
 _INWARD = 1e-3  # one start lies so much nearer the origin, in case the limits are loose
 # Each heat: the gain at which a row rests, its most trials, and how many of an instance go on.
-_HEATS = (1e-3, 40, 3), (1e-6, 100, 1)
+_HEATS = (2e-4, 80, 2), (1e-6, 100, 1)
 _QUIET = 2  # one in so many starts first lowers its denominators
-_QUIETING = 1e-2, 30  # as a heat
+# Their heats, each with its reward for the numerators. The second grows what the first has shrunk.
+_QUIETING = (0.0, 1e-2, 30), (0.5, 3e-2, 20)
 _MEMORY = 4
 _POLISHING = 500  # trials
 # A smaller `max_iter` is meant to bind, and a batch has no outer iterations.
@@ -55,7 +56,9 @@ def race(family: Family, starts: Sequence[Array], drawn: Sequence[int]) -> Winne
     if family.combine and family.sign < 0 and not isinstance(family.sets, Boxes) and quiet.any():
         # From a random point, a descent gives up the ratios that disturb the others. Where the
         # denominators are least they may all be kept, as by zero forcing among beams.
-        X[quiet] = _heat(Denominators(**vars(family)), owners[quiet], X[quiet], *_QUIETING).X
+        for reward, tol, trials in _QUIETING:
+            stand_in = Quiet(**vars(family), reward=reward)
+            X[quiet] = _heat(stand_in, owners[quiet], X[quiet], tol, trials).X
     for tol, trials, places in _HEATS:
         ends = _heat(family, owners, X, tol, trials)
         order = np.lexsort((ends.losses, owners))

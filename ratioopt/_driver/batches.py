@@ -24,7 +24,7 @@ from ratioopt._objectives import Point
 from ratioopt._tape.tape import hashable
 
 MOST_INSTANCES = 256  # that wait; more would share a batch's overhead no better
-_POLISHED = 1e-2  # of the measure that passes: the last digits cost a batch little
+_POLISHED = 0.1  # of the measure that passes: the last digits cost a batch little
 _ROUNDS = 3  # of polishing and examining, each from the better point that the last one found
 
 

@@ -18,7 +18,7 @@ from ratioopt._driver.batches import Batches
 from ratioopt._driver.descent import step_of
 from ratioopt._driver.instances import Finished, Instance, Options, named
 from ratioopt._driver.job import Job
-from ratioopt._objectives import objective_of
+from ratioopt._objectives import Point, objective_of
 
 _POLYHEDRA = 8  # that are kept set up
 
@@ -66,9 +66,9 @@ def _on_polyhedron(job: Job, polyhedra: list[Polyhedron]) -> Finished | None:
         polyhedra[:] = [shared := Polyhedron(data), *polyhedra[: _POLYHEDRA - 1]]
     if (candidate := shared.solve(model)) is None:
         return None
-    objective = objective_of(model)
-    with suppress(ProblemError):  # it is met again, with its cause
-        best = objective.evaluate(candidate.x.reshape(model.domain.shape))
+    x, objective = candidate.x.reshape(model.domain.shape), objective_of(model)
+    best = Point(x, *polyhedron.parts_at(model, x), model.sign)
+    with suppress(ProblemError):  # alone it is met again, with its cause
         proof = proof_of(candidate, best) if 0 < abs(best.loss) < np.inf else None
         if proof and (found := verdict(objective, best, best, proof, job.tol)).certified:
             last = step_of(best, time.perf_counter() - began)
