@@ -6,6 +6,7 @@ python -m benchmarks.many [powers] [beams] [mimo] [backtest] [dea] [--count N]
 import argparse
 import time
 from collections import Counter
+from contextlib import redirect_stdout
 
 import numpy as np
 from scipy.optimize import LinearConstraint, linprog
@@ -60,7 +61,7 @@ class Mimo(SumOfRatios):
         self.domain = Ball((antennas, users * streams), radius=power**0.5, dtype=complex)
 
     def volumes(self, heard):
-        covariances = np.eye(heard.shape[1]) + heard @ np.conj(np.swapaxes(heard, 1, 2))
+        covariances = np.eye(heard.shape[1]) + heard @ adjoints(heard)
         return np.real(np.linalg.det(covariances))
 
     def numerator(self, W):
@@ -119,17 +120,21 @@ def wmmse_beams(H, power):
         V = np.linalg.solve(adjoint * load @ H + load.sum() / power * identity, adjoint * (w * u))
 
 
+def adjoints(matrices):
+    return np.conj(np.swapaxes(matrices, 1, 2))
+
+
 def wmmse_mimo(H, power):
     (users, streams, antennas), each = H.shape, np.arange(len(H))
-    adjoint = H.conj().mT
+    adjoint = adjoints(H)
     V = np.hstack(adjoint)
     while True:
         G = H @ V * (power**0.5 / np.linalg.norm(V))
         signal = G.reshape(users, streams, users, streams)[each, :, each]
-        U = np.linalg.solve(np.eye(streams) + G @ G.conj().mT, signal)
-        W = np.linalg.inv(np.eye(streams) - U.conj().mT @ signal)
+        U = np.linalg.solve(np.eye(streams) + G @ adjoints(G), signal)
+        W = np.linalg.inv(np.eye(streams) - adjoints(U) @ signal)
         yield np.linalg.slogdet(W)[1].sum() / np.log(2)
-        load = U @ W @ U.conj().mT
+        load = U @ W @ adjoints(U)
         ridge = np.einsum("kii->", load).real / power * np.eye(antennas)
         V = np.linalg.solve((adjoint @ load @ H).sum(axis=0) + ridge, np.hstack(adjoint @ U @ W))
 
@@ -235,4 +240,6 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, help="instances of each work")
     options = parser.parse_args()
     for name in options.names:
+        with redirect_stdout(None):  # the first call imports, on both sides
+            works[name](np.random.default_rng(0), 2)
         works[name](np.random.default_rng(0), options.count)
