@@ -1,6 +1,6 @@
 """A new problem as a plain subclass: bits per joule over parallel channels."""
 
-import autograd.numpy as np
+import numpy as np
 
 from ratioopt import RatioProblem, explain, solve
 from ratioopt.domains import Box
@@ -28,6 +28,7 @@ print(explain(problem))
 
 result = solve(problem)
 print(result)
+assert result.certified  # a concave numerator over an affine denominator
 
 # At the optimum the powers fill every channel to the level 1 / ratio.
 assert np.allclose(result.x, np.clip(1 / result.ratio - 1 / gains, 0, 2), atol=1e-5)

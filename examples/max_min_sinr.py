@@ -4,17 +4,21 @@ import numpy as np
 
 from ratioopt import WorstRatio, solve
 from ratioopt.domains import Box
-from ratioopt.terms import Linear
 
 
 class MaxMinSINR(WorstRatio):
     sense = "max"
 
     def __init__(self, gains, noise):
-        direct = np.diag(np.diag(gains))
+        self.direct, self.noise = np.diag(gains), noise
+        self.cross = gains - np.diag(self.direct)
         self.domain = Box(0, 1, shape=len(gains))
-        self.numerator = Linear(direct)
-        self.denominator = Linear(gains - direct, offset=noise)
+
+    def numerator(self, power):
+        return self.direct * power
+
+    def denominator(self, power):
+        return self.cross @ power + self.noise
 
 
 rng = np.random.default_rng(0)

@@ -146,6 +146,26 @@ def test_equation_6_in_numpy_is_solved_as_its_terms_are():
         assert [result.ratio, equation_6(A, B, result.x)] == pytest.approx([terms.ratio] * 2)
 
 
+@pytest.mark.parametrize(
+    ("method", "term"),
+    [
+        (lambda W: np.einsum("ij,ik,kj", W, A.T @ A, W), "Quadratic(4x4)"),
+        (lambda W: np.sqrt(np.trace(W.T @ A.T @ A @ W)), "L2(Linear(4x4))"),
+        (lambda W: np.sqrt(np.sum((W.T @ A.T) ** 2, axis=0)).sum(), "L21(Linear(30x4))"),
+        (lambda W: l21(B @ (np.eye(4) - W @ W.T)), "L21(Residual(30x4))"),
+        (lambda W: np.minimum(np.linalg.norm(A @ W, axis=1), 2).sum(), "Capped(Linear(30x4))"),
+        (lambda W: np.sum(np.linalg.norm(W, axis=1) ** 0.5), "L2p()"),
+        (lambda W: np.sort(abs(W).ravel())[-3:].sum(), "TopK()"),
+    ],
+)
+def test_known_shapes_become_terms(method, term):
+    tree, W = (
+        compile_problem(declare(Stiefel(4, 2), method, 1)).numerator,
+        np.linalg.qr(B[:4, :2])[0],
+    )
+    assert (str(tree), tree(W)) == (term, pytest.approx(method(W)))
+
+
 def test_kinks_across_the_blocks_of_a_product_are_exact():
     domain = Product(Euclidean(2), Ball(2, 100))
     result = solve(declare(domain, lambda x: abs(A[:, :2] @ x[0] + A[:, 2:] @ x[1] - 1).sum(), 1))

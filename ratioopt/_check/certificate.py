@@ -90,7 +90,7 @@ def search(objective: Objective, best: Point, known: Proof | None, tol: float) -
     if meets(objective, best, known, tol):
         return Search(known)
     found = Search()
-    with suppress(NoConicForm):
+    with suppress(NoConicForm, ProblemError):  # a cut may be sought where a method is undefined
         found = _by_programme(objective, best)
     if model.methods and model.structure.differentiable and not model.structure.integer:
         found = replace(found, rival=None)  # the examination finds one too, and helps a solver on

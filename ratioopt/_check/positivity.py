@@ -24,6 +24,7 @@ from ratioopt.domains._constraints import Constraints
 from ratioopt.forms._conic import least_value, programme_on
 from ratioopt.terms import Dot, Map, Stack, Sum
 from ratioopt.terms._ratios import weighted
+from ratioopt.terms._recorded import Recorded
 from ratioopt.terms._region import Region
 
 _ROUNDING = 1e-9  # of a denominator's terms where it is least: a programme's own error
@@ -100,7 +101,13 @@ def _of_concave(g: Sum, data: Constraints, x: Array) -> Positivity:
     lower, upper = (end[: data.n] for end in Form.of(programme, Expression.constant(0.0)).limits)
     if g._value_range(_region(data, x, lower, upper))[0] >= 0:
         return Positivity(proved=True)
+    recorded = [node for _, node in g._nodes() if isinstance(node, Recorded)]
     for vertices in _enclosures(data, x, lower, upper) if g.curvature == "concave" else ():
+        if recorded and not data.is_simplex:  # their curvature is known only on the set itself
+            corners = np.array(list(vertices))
+            hull, vertices = Constraints.within(corners.min(0), corners.max(0)), iter(corners)
+            if not all(each.keeps_curvature(hull) for each in recorded):
+                continue
         for v in vertices:
             if not (value := g.value_at(v.reshape(x.shape))) >= -FEASIBLE * g.value_at(x):
                 if value < 0 and data.violation(v) <= FEASIBLE:

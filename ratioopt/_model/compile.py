@@ -54,7 +54,7 @@ def model_of(problem: Problem, packing: Packing | None = None) -> Model:
         sides = [vector_side(problem, name, packing, labels, rows) for name in _PARTS]
     combine, tapes = problem._combined(), recordings(problem, packing)
     parts = dict(zip(_PARTS, sides, strict=True), combine=combine)
-    methods = {
+    methods: dict[str, Any] = {
         name: part.terms[0][1] if isinstance(part := parts[name], Sum) else part
         for name, tape in tapes.items()
         if isinstance(tape, Tape)

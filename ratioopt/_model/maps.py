@@ -47,7 +47,7 @@ class Maps:
         of = self._of_matrix(forms, either_way=True) or self._flat(forms)
         if keeps_phase and self._hermitian and isinstance(of, Linear):
             return make(of) if self.keeps_phase(of._matrix().T @ of._matrix()) else None
-        return of and make(of)
+        return make(of) if of else None
 
     def rowwise(self, make: Make, z: Symbol | None) -> Penalty | None:
         if z is None:

@@ -3,14 +3,17 @@
 import math
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
-from ratioopt._core.arrays import Array
+from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.errors import InputError
 from ratioopt._model.maps import Maps
+from ratioopt._numerics.linalg import dense
 from ratioopt._tape import AffineForms, Tape
+from ratioopt._tape.affine import Matrix
 from ratioopt._tape.convexity import Convexity, NoCurvature
 from ratioopt._tape.quadratics import Form, as_squares, is_product, quadratic_form
 from ratioopt._tape.recorder import Recorder
@@ -43,6 +46,7 @@ Weights = dict[int, Array]
 
 # Each term costs a call in Python, so a loop over entries is better left as one tape.
 _MOST_TERMS = 12
+_MOST_ENTRIES = 1500  # of a matrix variable, for a quadratic form in all of them to be cheap
 
 
 def recognised(tape: Tape, name: str, packing: Packing) -> Sum:
@@ -91,8 +95,8 @@ class _Recognition:
         if all(isinstance(term, Dot) for _, term in found):
             found = Sum([])
         else:
-            total = sum((np.conj(w) * self._at(place)).sum().real for place, w in rest.items())
-            tape = self._recorder.tape(total.place)
+            sums = [(self._at(place) * np.conj(w)).sum().real for place, w in rest.items()]
+            tape = self._recorder.tape(sum(sums[1:], sums[0]).place)
         try:
             left = Recorded(self.name, tape, convexity_on(tape, self.packing))
         except NoCurvature as error:
@@ -175,8 +179,8 @@ class _Recognition:
 
     def _minimum(self, y: Symbol, w: Array) -> Term | None:
         places, factor = y.step.operands, _uniform(w)
-        for norms, cap in places, places[::-1]:
-            cap, rows = _uniform(self.tape.constant(cap)), _rows(_unshaped(self._at(norms)))
+        for norms, level in places, places[::-1]:
+            cap, rows = _uniform(self.tape.constant(level)), _rows(_unshaped(self._at(norms)))
             if factor and cap and cap > 0 and rows is not None and len(rows) == y.size:
                 return _times(factor, self.maps.rowwise(partial(Capped, cap=cap), rows))
         return self._maximum(y, w, -1.0)
@@ -194,7 +198,7 @@ class _Recognition:
 
     def _sort(self, y: Symbol, w: Array) -> Term | None:
         """The sum of the largest or of the least entries."""
-        w, z, k = w.ravel(), y.operand(), np.count_nonzero(w)
+        w, z, k = w.ravel(), y.operand(), int(np.count_nonzero(w))
         if y.size > y.shape[-1] or (not (top := _uniform(w[-k:])) and not _uniform(w[:k])):
             return None
         if top and (size := _unshaped(z)).step.operation == "abs":
@@ -214,9 +218,10 @@ class _Recognition:
         return _times(factor, self.maps.rowwise(Nuclear, z))
 
     def _quadratic(self, products: Weights) -> Term | None:
-        form = (
-            self._of_columns(products) if self.shape[1:] else quadratic_form(self.forms, products)
-        )
+        if len(self.shape) == 1:
+            form = quadratic_form(self.forms, products)
+        else:
+            form = self._of_columns(products) or self._of_entries(products)
         if form is None or not self.maps.keeps_phase(form.matrix):
             return None
         if not form.slope.any():
@@ -228,7 +233,7 @@ class _Recognition:
         return squares + Dot(found.slope) if found.slope.any() else squares
 
     def _of_columns(self, products: Weights) -> Form | None:
-        """The trace of W'AW, however it is written."""
+        """The trace of W'AW, written with products of whole matrices."""
         known, total, rows = sandwiches(self.forms), 0, self.shape[0]
         for place, w in products.items():
             step = self.tape.steps[place]
@@ -245,12 +250,23 @@ class _Recognition:
             total = total + factor * (a.matrix(rows).T @ b.matrix(rows))
         return Form((total + total.T) / 2, np.zeros(0), 0.0)  # type: ignore[attr-defined]
 
+    def _of_entries(self, products: Weights) -> Form | None:
+        """The same in any other way, as by `einsum`, if its form in all entries of W is small."""
+        data = sum(each.size for each in self.tape.constants) * self.shape[1] ** 2
+        if self.forms.size > _MOST_ENTRIES or data > _MOST_ENTRIES**2:
+            return None
+        if (form := quadratic_form(self.forms, products)) is None or form.slope.any():
+            return None
+        Q, r = dense(form.matrix), self.shape[1]
+        error = np.abs(Q - np.kron(A := Q[::r, ::r], np.eye(r))).max()
+        return form._replace(matrix=A) if error <= len(Q) * EPS * np.abs(Q).max() else None
+
     def _root(self, place: int) -> Term | None:
         """The root of a sum of squares, as one norm."""
         inside, rest = self._summands(place)
         if rest or inside.constant < 0 or not inside.terms:
             return None
-        rows, blocks = self.shape[0], []
+        rows, blocks = self.shape[0], list[tuple[Matrix, Array | None, float]]()
         for weight, term in inside:
             if type(term) is Quadratic:
                 found = as_squares(Form(weight * term.A, np.zeros(0), 0.0))
@@ -296,12 +312,12 @@ def _weighted(z: Symbol, w: Array) -> tuple[float, Symbol]:
     if (factor := _uniform(w)) is not None:
         return factor, z
     if z.ndim == 2 and (w == w[:, :1]).all():
-        return 1.0, w[:, :1] * z
-    return 1.0, (w * z).taken(np.flatnonzero(w))
+        return 1.0, z * w[:, :1]
+    return 1.0, (z * w).taken(np.flatnonzero(w))
 
 
 def _real_entries(z: Symbol) -> Symbol:
-    return np.stack([z.real, z.imag], axis=-1) if z.step.is_complex else z
+    return cast(Symbol, np.stack([z.real, z.imag], axis=-1)) if z.step.is_complex else z
 
 
 def _rows(norms: Symbol) -> Symbol | None:

@@ -21,6 +21,8 @@ to them, as ``c[:, None]`` does, and a constant without any is shared.
 ``AffineForms(tape)[i]`` is ``(matrix, offset)`` with ``step.ravel() = matrix @ x.ravel() + offset``
 for step i, or None if that is not affine. The matrix is dense or a CSR array, and is complex where
 the step is. ``tape.until(i)`` is the tape of step i alone.
+
+``convexity.Convexity(tape, limits)`` gives the curvature, range and cones of a tape on a set.
 """
 
 from ratioopt._tape.affine import AffineForms

@@ -17,8 +17,8 @@ Matrix = Any  # an ndarray or a CSR array
 _DENSE = 200_000  # up to so many entries, a dense matrix costs less than SciPy's overhead
 
 REARRANGING = "reshape", "transpose", "take"
-LINEAR = *REARRANGING, "add", "subtract", "negative", "concatenate", "sum", "cumsum", "sparse"
-LINEAR += "conj", "real", "imag"
+_ADDING = "add", "subtract", "negative", "concatenate", "sum", "cumsum"
+LINEAR = *REARRANGING, *_ADDING, "sparse", "conj", "real", "imag"
 
 
 class Affine(NamedTuple):
@@ -138,7 +138,8 @@ def _derivative(tape: Tape, step: Step, i: int) -> Matrix:
 def slopes(tape: Tape, step: Step, i: int) -> Expression:
     """The derivative of a linear step by its operand i, which is no matter of conjugates."""
     name, shape = step.operation, step.shapes[i]
-    rows, columns, entries = positions(step.shape), positions(shape), 1.0
+    rows, columns = positions(step.shape), positions(shape)
+    entries: Array | float = 1.0
     other: Any = tape.constant(step.operands[1 - i]) if len(step.operands) == 2 else None
     if name in REARRANGING:
         columns = OPERATIONS[name].value(step, columns)
@@ -157,5 +158,5 @@ def slopes(tape: Tape, step: Step, i: int) -> Expression:
         left, right = (other, columns) if i else (columns, other)
         rows, left, right = rows[..., None, :], left[..., None], right[..., None, :, :]
         entries, columns = (left, right) if i else (right, left)
-    triple = (each.ravel() for each in np.broadcast_arrays(rows, columns, entries))
-    return Expression(*triple, np.zeros(math.prod(step.shape)))  # type: ignore[call-arg]
+    rows, columns, values = (each.ravel() for each in np.broadcast_arrays(rows, columns, entries))
+    return Expression(rows, columns, values, np.zeros(math.prod(step.shape)))

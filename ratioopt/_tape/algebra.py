@@ -138,7 +138,7 @@ def _norm(a: Symbol, ord: Any = None, axis: Axis = None, keepdims: bool = False)
         return reduced("norm", a, axes, keepdims=keepdims)
     if len(axes) == 1 and ord != 0:
         if abs(ord) == np.inf:
-            return (np.max if ord > 0 else np.min)(abs(a), axes, keepdims=keepdims)  # type: ignore[call-overload]
+            return (np.max if ord > 0 else np.min)(abs(a), axes, keepdims=keepdims)
         return (abs(a) ** ord).sum(axes, keepdims=keepdims) ** (1 / ord)
     if a.ndim != 2 or axis is not None or keepdims or ord not in ("nuc", 1, 2, np.inf):
         a.recorder.refuse(f"it uses norm with ord={ord!r}")

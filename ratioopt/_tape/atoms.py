@@ -1,6 +1,9 @@
 """For each operation that can be convex or concave: when it is, its range, and its cones."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,10 +11,18 @@ from ratioopt._conic import Expression
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._tape import epigraphs
 from ratioopt._tape.affine import positions
-from ratioopt._tape.convexity import Convexity, Ends, NoCurvature
 from ratioopt._tape.rows import gathered, interleaved, merged, real_and_imaginary
 
+if TYPE_CHECKING:
+    from ratioopt._tape.convexity import Convexity
+
+Ends = tuple[Array, Array]
+
 _MOST_FOR_LOGDET = 1e6  # entries of the slopes of its matrix, each of which is decomposed
+
+
+class NoCurvature(Exception):
+    """The rules do not apply. The message is a clause that names the operation."""
 
 
 def _operands(c: Convexity, place: int) -> list[Expression]:
@@ -111,7 +122,7 @@ def _inside(c: Convexity, z: Expression, kind: tuple) -> Expression | None:
 
 def _root(c: Convexity, z: Expression, exponent: float, place: int) -> Expression | None:
     """The p-th root of a sum of p-th powers, which is a norm."""
-    kind = c.atoms[c.owners[z.columns.max()]].kind if c.atoms and len(z.columns) else ()
+    kind: tuple = c.atoms[c.owners[z.columns.max()]].kind if c.atoms and len(z.columns) else ()
     if kind[:1] != ("power",) or abs((p := kind[1]) * exponent - 1) > 2 * EPS:
         return None
     if (inner := _inside(c, z, kind)) is None:
@@ -229,7 +240,7 @@ def _logdet(c: Convexity, place: int) -> Expression:
     step, n = c.tape.steps[place], c.forms.size
     (operand,), (shape,) = step.operands, step.shapes
     small = c.forms.is_affine[operand] and np.prod(shape) * n <= _MOST_FOR_LOGDET
-    _need(small, "a determinant", "affine and small")
+    _need(bool(small), "a determinant", "affine and small")
     z, lower = c.step(operand), c.limits.ends(Expression.identity(n))[0]
     used = np.bincount(z.columns, minlength=n) > 0
     rises = z.matrix(n).toarray().T[used]

@@ -13,11 +13,17 @@ import numpy as np
 from ratioopt._conic import Expression, NoConicForm, Programme
 from ratioopt._core.arrays import Array, finite_slope
 from ratioopt._tape.affine import AffineForms, is_linear, slopes
+from ratioopt._tape.atoms import RULES, Ends, NoCurvature, magnitude_power
 from ratioopt._tape.quadratics import as_squares, is_product, quadratic_form
-from ratioopt._tape.rows import columns_where, composed, gathered, merged, real_and_imaginary
+from ratioopt._tape.rows import (
+    columns_where,
+    composed,
+    gathered,
+    merged,
+    real_and_imaginary,
+    times_i,
+)
 from ratioopt._tape.tape import Tape
-
-Ends = tuple[Array, Array]
 
 _MOST_FORMS = 200  # entries of one step that are each decomposed as a quadratic form
 _MOST_ENTRIES = 2e7  # of the data, counted for each column of x
@@ -31,10 +37,6 @@ class Limits(Protocol):
 
     def are_nonnegative(self, z: Expression) -> bool:
         """Whether that can be proved of them, at some cost."""
-
-
-class NoCurvature(Exception):
-    """The rules do not apply. The message is a clause that names the operation."""
 
 
 class Atom(NamedTuple):
@@ -61,8 +63,6 @@ class Convexity:
     """Raises `NoCurvature` unless each entry of the tape is convex or concave on the set."""
 
     def __init__(self, tape: Tape, limits: Limits) -> None:
-        from ratioopt._tape.atoms import RULES
-
         self.tape, self.forms, self.limits = tape, AffineForms(tape), limits
         self.atoms: list[Atom] = []
         n = self.forms.size
@@ -73,7 +73,7 @@ class Convexity:
         if sum(c.size for c in tape.constants) * np.prod(tape.steps[0].shape[1:]) > _MOST_ENTRIES:
             raise NoCurvature("its data are too large for a cone programme")
         curved = [i for i, step in enumerate(tape.steps) if not self.forms.is_affine[i]]
-        rules = {i: self._rule(i, RULES) for i in curved}
+        rules = {i: self._rule(i) for i in curved}
         with np.errstate(all="ignore"):
             for place in curved:
                 self._steps[place] = rules[place](place)
@@ -86,15 +86,15 @@ class Convexity:
     def _expressions(self) -> list[Expression]:
         return [self.result, *(z for atom in self.atoms for z in atom.arguments)]
 
-    def _rule(self, place: int, rules: dict[str, Callable]) -> Callable[[int], Expression]:
+    def _rule(self, place: int) -> Callable[[int], Expression]:
         step = self.tape.steps[place]
         if is_linear(self.tape, step):
             return self._linear
         if step.operation != "square" and is_product(self.forms, place):
             return self._product
-        if step.operation not in rules or step.is_complex:
+        if step.operation not in RULES or step.is_complex:
             raise NoCurvature(f"no rule covers {'a complex ' * step.is_complex}{step.operation}")
-        return partial(rules[step.operation], self)
+        return partial(RULES[step.operation], self)
 
     def step(self, place: int) -> Expression:
         if place not in self._steps:
@@ -105,7 +105,7 @@ class Convexity:
         step = self.tape.steps[place]
         if step.operation in ("real", "imag", "conj"):
             real, imaginary = real_and_imaginary(self.step(step.operands[0]))
-            conjugate = real + imaginary * -1j
+            conjugate = real - times_i(imaginary)
             return {"real": real, "imag": imaginary, "conj": conjugate}[step.operation]
         if step.operation == "reshape":
             return self.step(step.operands[0])
@@ -125,7 +125,7 @@ class Convexity:
         z = self.atom(("product",), np.nan, (-unknown, unknown), (), None, place=place)
         if not step.is_complex:
             return z
-        return gathered(z, np.arange(size)) + gathered(z, size + np.arange(size)) * 1j
+        return gathered(z, np.arange(size)) + times_i(gathered(z, size + np.arange(size)))
 
     def atom(
         self,
@@ -165,8 +165,6 @@ class Convexity:
         return z
 
     def _squares(self, row: Expression) -> Expression:
-        from ratioopt._tape.atoms import magnitude_power
-
         weights = {}
         for owner in np.unique(self.owners[row.columns]):
             atom, own = self.atoms[owner], self.owners[row.columns] == owner

@@ -132,7 +132,9 @@ def _average(a: Any, axis: Axis = None, weights: Any = None) -> Symbol:
     if weights is None:
         return _mean(a, axis)
     if np.shape(weights) != np.shape(a):
-        weights = np.expand_dims(weights, [k for k in range(a.ndim) if k != np.mod(axis, a.ndim)])
+        weights = np.expand_dims(
+            weights, [k for k in range(a.ndim) if k - a.ndim not in axes_of(a, axis)]
+        )
     return np.sum(a * weights, axis) / np.sum(weights, axis)
 
 
@@ -151,7 +153,7 @@ def _std(a: Symbol, axis: Axis = None, *, ddof: float = 0, keepdims: bool = Fals
 def _along(name: str, a: Symbol, axis: int | None) -> Symbol:
     if axis is None:
         return a.shaped((a.size,)).then(name)
-    return +np.swapaxes(np.swapaxes(+a, axis, -1).then(name), axis, -1)
+    return +_swapaxes(_swapaxes(+a, axis, -1).then(name), axis, -1)
 
 
 @implements(np.diff)
@@ -252,7 +254,7 @@ FUNCTIONS |= {
     np.sinh: lambda a: (a.then("expm1") - (-a).then("expm1")) / 2,
     np.cosh: lambda a: (a.then("exp") + (-a).then("exp")) / 2,
     special.expit: lambda a: (-np.logaddexp(0.0, -a)).then("exp"),
-    np.hypot: lambda a, b: reduced("norm", np.stack([a + 0 * b, b + 0 * a]), 0),
+    np.hypot: lambda a, b: reduced("norm", lifted([a + 0 * b, b + 0 * a]), 0),
     np.conj: lambda a: a.then("conj") if a.step.is_complex else a.viewed(a),
     np.real: lambda a: a.viewed(a.then("real") if a.step.is_complex else a),
     np.imag: lambda a: a.viewed(a.then("imag")) if a.step.is_complex else np.zeros(a.shape),
@@ -260,6 +262,6 @@ FUNCTIONS |= {
     np.cumsum: lambda a, axis=None: _along("cumsum", a, axis),
     np.sort: lambda a, axis=-1: _along("sort", _real_only(a), axis),
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
-    np.append: lambda a, b, axis=None: _assembled(lambda pair: np.append(*pair, axis), [a, b]),
+    np.append: lambda a, b, axis=None: _assembled(lambda p: np.append(p[0], p[1], axis), [a, b]),
     np.trace: lambda a, offset=0, axis1=0, axis2=1: np.diagonal(a, offset, axis1, axis2).sum(-1),
 }

@@ -158,7 +158,7 @@ def _pull_sort(s: Step, i: int, g: Array, y: Array, a: Array) -> Array:
 
 def _finite(a: Array) -> tuple[Array, Array]:
     """Matrices that LAPACK takes, and NaN to add to the results of those that it would not."""
-    good = np.isfinite(a).all(axis=(-2, -1))[..., None]
+    good = np.expand_dims(np.isfinite(a).all(axis=(-2, -1)), -1)
     return np.where(good[..., None], a, 0.0), np.where(good, 0.0, np.nan)
 
 

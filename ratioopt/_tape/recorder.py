@@ -10,7 +10,11 @@ from ratioopt._tape.operations import OPERATIONS, Step
 from ratioopt._tape.tape import Tape, hashable
 
 # A longer tape comes from a loop over entries, and would take longer to read than to solve.
-MOST_STEPS = 20_000
+_MOST_STEPS = 20_000
+# Once x is an array of objects, each product of two entries is a step, and a few must be enough.
+MOST_BY_ENTRIES = 2000
+BY_ENTRIES = "numpy.array, numpy.asarray or a pandas product takes x apart into its entries"
+_MOST_ENTRIES = 2**26  # of one array of data
 
 
 class Unrecordable(Exception):
@@ -24,6 +28,7 @@ class Recorder:
         self.steps, self.values = [Step("input", (), (), sample.shape, False)], [sample]
         self.constants: list[Array] = []
         self.obstacle: str | None = None
+        self.limit = _MOST_STEPS, f"it takes more than {_MOST_STEPS:,} operations"
         self._known: dict[Hashable, int] = {}
         self._given: list[object] = []  # kept alive, so that no other array takes their ids
 
@@ -44,6 +49,8 @@ class Recorder:
 
     def constant(self, given: Any, ndim: int = 0) -> int:
         """The place of a copy of some data, with leading axes of length 1 up to `ndim`."""
+        if np.size(given) > _MOST_ENTRIES:
+            self.refuse("its data are too large to copy")
         value = np.asarray(given)
         if value.dtype.kind not in "biufc" or isinstance(given, np.matrix | np.ma.MaskedArray):
             self.refuse(f"it uses data of the type {type(given).__name__}")
@@ -76,8 +83,8 @@ class Recorder:
         return self._append(key, step, value)
 
     def _append(self, key: Hashable, step: Step, value: Array) -> int:
-        if len(self.steps) > MOST_STEPS:
-            self.refuse(f"it takes more than {MOST_STEPS:,} operations")
+        if len(self.steps) > self.limit[0]:
+            self.refuse(self.limit[1])
         self.steps.append(step)
         self.values.append(value)
         self._known[key] = len(self.steps) - 1

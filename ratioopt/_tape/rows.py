@@ -27,7 +27,8 @@ def merged(z: Expression) -> Expression:
         values = np.zeros(len(keys), values.dtype)
         np.add.at(values, inverse, z.values)
     kept = values != 0
-    return Expression(*np.divmod(keys[kept], width), values[kept], z.offset)
+    rows, columns = np.divmod(keys[kept], width)
+    return Expression(rows, columns, values[kept], z.offset)
 
 
 def gathered(z: Expression, index: Array) -> Expression:
@@ -53,6 +54,10 @@ def summed(z: Expression, groups: Array, count: int) -> Expression:
 def columns_where(z: Expression, kept: Array) -> Expression:
     """With only those coefficients at which the boolean array is true."""
     return Expression(z.rows[kept], z.columns[kept], z.values[kept], z.offset)
+
+
+def times_i(z: Expression) -> Expression:
+    return Expression(z.rows, z.columns, 1j * z.values, 1j * z.offset)
 
 
 def real_and_imaginary(z: Expression) -> tuple[Expression, Expression]:

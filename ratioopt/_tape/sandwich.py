@@ -49,7 +49,7 @@ def sandwiches(forms: AffineForms) -> dict[int, Sandwich]:
         if known and len(step.shape) == 2 and not step.is_complex:
             offsets = (forms.offsets[i].any() for i in step.operands)
             if isinstance(parts[0], Sandwich) and isinstance(parts[-1], Sandwich) and parts[1:]:
-                own = _of_two(step, *parts, forms.tape.steps[0].shape[0], any(offsets))
+                own = _of_two(step, parts[0], parts[-1], forms.tape.steps[0].shape[0], any(offsets))
             else:
                 own = _of_one(step, parts)
             found |= {place: own} if own else {}

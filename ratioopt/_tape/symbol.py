@@ -11,7 +11,7 @@ import numpy as np
 
 from ratioopt._core.arrays import Array
 from ratioopt._tape.operations import Step
-from ratioopt._tape.recorder import MOST_STEPS, Recorder
+from ratioopt._tape.recorder import BY_ENTRIES, MOST_BY_ENTRIES, Recorder
 
 # NumPy's functions on symbols, by the function itself. `functions.py` and `algebra.py` fill it.
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -156,8 +156,13 @@ class Symbol:
         # SciPy leaves a product to the other factor only if that seems to be no array.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
             return np.array(None)
-        if dtype not in (None, object) or self.size > MOST_STEPS // 10:
+        if dtype not in (None, object):
             self.recorder.refuse("it converts x to a plain array")
+        if self.size > MOST_BY_ENTRIES:
+            self.recorder.refuse(BY_ENTRIES)
+        if self.ndim:
+            limit = len(self.recorder.steps) + MOST_BY_ENTRIES, BY_ENTRIES
+            self.recorder.limit = min(self.recorder.limit, limit)
         entries = np.empty(self.size, object)
         for i in range(self.size):
             entries[i] = self.taken(i)

@@ -107,7 +107,7 @@ class Tape:
         steepest: float | None = None,
     ) -> dict[int, Array]:
         """Weights on one step, as weights on x and on the steps that they are not let `through`."""
-        pulled = {start: np.zeros(values[start].shape) + weights}
+        pulled = {start: np.zeros(values[start].shape) + np.asarray(weights)}
         for place, step, pull, targets in self._backward:
             if place not in pulled or (through and not through(step)):
                 continue

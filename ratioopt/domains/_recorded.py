@@ -115,13 +115,11 @@ def recorded(
 
 def with_signs(n: int, stated: list[Between | Nonlinear]) -> list[Between | Nonlinear]:
     """With each convexity that needs the signs that the linear constraints give."""
-    waiting = [isinstance(each, RecordedLimits) and not each.convex for each in stated]
-    if not any(waiting):
+    waiting = {i: c for i, c in enumerate(stated) if isinstance(c, RecordedLimits) and not c.convex}
+    if not waiting:
         return stated
     data = Constraints.of(n, [each for each in stated if isinstance(each, Between)])
-    return [
-        each.within(data) if waits else each for each, waits in zip(stated, waiting, strict=True)
-    ]  # type: ignore[union-attr]
+    return [waiting[i].within(data) if i in waiting else each for i, each in enumerate(stated)]
 
 
 def sources_of(data: Constraints | None) -> list[Source]:

@@ -11,7 +11,9 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
 from ratioopt._numerics.autodiff import Differentiable, PullBack
 from ratioopt._tape import AffineForms, Tape
-from ratioopt._tape.convexity import Convexity
+from ratioopt._tape.convexity import Convexity, NoCurvature
+from ratioopt.domains._constraints import Constraints
+from ratioopt.domains._limits import Limits
 from ratioopt.terms._function import Function, checked_gradient
 from ratioopt.terms._maps import Map
 from ratioopt.terms._penalties import Penalty
@@ -49,6 +51,14 @@ class Recorded(Function):
             convex, concave = convexity.is_convex(z).all(), convexity.is_concave(z).all()
             self.curvature = "concave" if not convex else "affine" if concave else "convex"
             self.differentiable = not (convexity.is_conic and convexity.has_kink(z))
+
+    def keeps_curvature(self, data: Constraints) -> bool:
+        """Whether it has its curvature on a larger set too."""
+        try:
+            wider = Recorded(self.name, self.tape, Convexity(self.tape, Limits(data)))
+        except NoCurvature:
+            return False
+        return wider.curvature == self.curvature
 
     def _differentiate(self, x: Array) -> Array:
         gradient = super()._differentiate(x)
