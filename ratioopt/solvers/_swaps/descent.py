@@ -92,6 +92,8 @@ class Descents:
 
     def polished(self, x: Array) -> Array:
         """The end of a descent on x's own piece, to the tolerance of the solve."""
+        if not math.isfinite(self.loss(x)):  # a pole, which is for the driver to report
+            return x
         return self._solved(self._domain._piece_of(x), x, self.subproblem.tol)
 
     def _solved(self, piece: Domain, x: Array, tol: float) -> Array:
