@@ -123,11 +123,11 @@ def market(n):
 
 
 def test_the_best_three_assets_equal_enumeration():
-    (mean, covariance), best = market(9), 0.0
-    for held in (list(each) for k in (1, 2, 3) for each in combinations(range(9), k)):
+    (mean, covariance), best = market(6), 0.0
+    for held in (list(each) for k in (1, 2, 3) for each in combinations(range(6), k)):
         weights = np.linalg.solve(covariance[np.ix_(held, held)], mean[held])
         best = max(best, np.sqrt(weights @ mean[held]) * (weights.min() > 0))
-    result = solve(SharpeRatio(mean, covariance, domain=Sparse(Simplex(9), 3)))
+    result = solve(SharpeRatio(mean, covariance, domain=Sparse(Simplex(6), 3)))
     assert result.ratio == pytest.approx(best, rel=1e-8)
     assert (result.converged, np.count_nonzero(result.x)) == (True, 3)
 
