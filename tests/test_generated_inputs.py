@@ -152,9 +152,6 @@ def refusals_of_a_fit(kind, X, y, width):
     }
     if len(labelled):
         same = exceeds_span(1, labelled - labelled[0], X)
-        # From uneven classes the robust learner draws so few links that all may join equal rows.
-        if same is False and kind is RobustMetricLearner and sizes.max() > 2 * sizes.min():
-            same = None if len(np.unique(labelled, axis=0)) < len(labelled) else False
         refusals["(?i)every cannot.link difference.* is zero"] = same
     return refusals
 

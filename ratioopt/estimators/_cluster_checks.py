@@ -32,10 +32,22 @@ def read_links(
     return (np.cumsum(used) - 1)[pairs[kept]], is_must[kept]
 
 
+def broken_links(links: ArrayLike | None, labels: Array, *, is_must: bool) -> Array | None:
+    """A mask of the links as they were given, which `read_links` has checked."""
+    if links is None:
+        return None
+    first, second = labels[_as_pairs(links, "links", len(labels)).T]
+    return (first == second) != is_must
+
+
 def _numbered(links: ArrayLike | None, name: str, n: int) -> Array:
+    return np.unique(_as_pairs(links, name, n) @ [n, 1])
+
+
+def _as_pairs(links: ArrayLike | None, name: str, n: int) -> Array:
     if links is None or (isinstance(links, Sized) and len(links) == 0):
-        return np.empty(0, dtype=np.intp)
-    return np.unique(as_links(links, name, n) @ [n, 1])
+        return np.empty((0, 2), dtype=np.intp)
+    return as_links(links, name, n)
 
 
 def warn_of_identity(similarities: Array, norms: Array) -> None:

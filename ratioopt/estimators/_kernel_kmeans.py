@@ -31,6 +31,7 @@ from ratioopt._core.stored import Stored
 from ratioopt._numerics.linalg import dense, eigh
 from ratioopt.estimators._cluster_checks import (
     ROUNDING,
+    broken_links,
     read_links,
     warn_of_equal_centres,
     warn_of_identity,
@@ -53,7 +54,7 @@ from ratioopt.problems._partitions.kernels import (
 )
 from ratioopt.problems._partitions.links import Links
 from ratioopt.problems._partitions.partition import Partition
-from ratioopt.problems._partitions.propagation import weigh_links
+from ratioopt.problems._partitions.propagation import few_are_broken, hard_penalties, weigh_links
 from ratioopt.problems._partitions.search import EFFORTS, Effort
 from ratioopt.solvers import Solver
 
@@ -109,6 +110,8 @@ class OrthogonalKernelKMeans(
     link_penalties_ : ndarray, shape (2,)
         After a fit with links: what a broken must-link and a broken cannot-link each cost, in the
         inertia's units.
+    must_link_broken_, cannot_link_broken_ : ndarray of bool, shape (m,), or None
+        For each link given, whether `labels_` breaks it. None for a kind that was not given.
     result_ : Result
         The solve, on the rows of positive weight. Without `n_landmarks` or links, no partition has
         an inertia below ``inertia_ - result_.gap``.
@@ -127,6 +130,7 @@ class OrthogonalKernelKMeans(
     gamma_: float | None
     _basis: Any
     effort: Effort = "medium"  # for models stored by 0.1.0, which had no such parameter
+    _format_version = 2
 
     def __init__(
         self,
@@ -175,6 +179,7 @@ class OrthogonalKernelKMeans(
         must_link, cannot_link : array_like, shape (m, 2), optional
             Pairs of row positions that belong together, and apart. Each broken link adds a
             penalty to the inertia, which is as high as the links of its kind prove reliable.
+            Where few would be broken, it is so high that no row stays where a move meets one more.
             They bear on `labels_` and the centres; `predict` gives the nearest centre.
         """
         for name in ("cluster_centers_", "link_penalties_"):  # of an earlier fit
@@ -200,6 +205,8 @@ class OrthogonalKernelKMeans(
         self.labels_[used] = labels
         if not used.all():
             self.labels_[~used] = self._distances_less_norms(X[~used]).argmin(axis=1)
+        self.must_link_broken_ = broken_links(must_link, self.labels_, is_must=True)
+        self.cannot_link_broken_ = broken_links(cannot_link, self.labels_, is_must=False)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -308,17 +315,24 @@ class OrthogonalKernelKMeans(
         problem = KernelKMeans._of(kernel, self.n_clusters, self.effort)
         self.result_ = solve_within_fit(problem, inner=self.inner, rng=rng)
         partition = Partition.of(kernel, self.result_.x.argmax(axis=1))
-        pairs, is_must = links
-        if len(pairs):
-            labels, self.link_penalties_ = weigh_links(partition, *links, EFFORTS[self.effort], rng)
-            problem._links = Links(pairs, is_must, self.link_penalties_[1 - is_must])
-            self.result_ = solve_within_fit(problem, inner=self.inner, x0=problem.indicator(labels))
-            partition = Partition.of(kernel, self.result_.x.argmax(axis=1))
+        if len(links[0]):
+            labels, penalties = weigh_links(partition, *links, EFFORTS[self.effort], rng)
+            partition = self._descend(problem, labels, links, penalties)
+            if few_are_broken(partition, *links):
+                penalties = hard_penalties(partition)
+                partition = self._descend(problem, partition.labels, links, penalties)
         is_noise = -ROUNDING * (kernel.weights @ np.abs(kernel.diagonal)) < partition.inertia < 0
         self.inertia_ = 0.0 if is_noise else partition.inertia
         self._centre_norms, self._n_features_out = partition.centre_norms, partition.k
         warn_of_equal_centres(partition)
         return partition
+
+    def _descend(
+        self, problem: KernelKMeans, labels: Array, links: _Links, penalties: Array
+    ) -> Partition:
+        self.link_penalties_, problem._links = penalties, Links(*links, penalties[1 - links[1]])
+        self.result_ = solve_within_fit(problem, inner=self.inner, x0=problem.indicator(labels))
+        return Partition.of(problem._kernel, self.result_.x.argmax(axis=1))
 
     def _check_width(self, X: Any, weights: Array) -> None:
         rows = np.linspace(0, X.shape[0] - 1, min(X.shape[0], _PROBED_ROWS)).astype(int)
@@ -407,6 +421,11 @@ class OrthogonalKernelKMeans(
             check_gram_fits(min(shape))
         require_in_memory(X, "X")
         return checked_features(self, X, reset=reset)
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        unknown = dict.fromkeys(["must_link_broken_", "cannot_link_broken_"])
+        return state | unknown if "result_" in state else state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

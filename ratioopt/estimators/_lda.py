@@ -1,6 +1,6 @@
 """Linear discriminant analysis by the trace ratio."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.inputs import Matrix
 from ratioopt.estimators._base import Seed
 from ratioopt.estimators._conditioning import Conditioned
-from ratioopt.estimators._interrupts import solve_within_fit
+from ratioopt.estimators._lda_shrinkage import VettedTraceRatio, best_shrinkage, scatters, shrunk
 from ratioopt.estimators._linear import LinearMetric
 from ratioopt.estimators._metric import suggest_rank
 from ratioopt.estimators._robust import as_shrinkage
@@ -19,8 +19,6 @@ from ratioopt.estimators._whitening import LinkStatistics
 from ratioopt.problems import TraceRatio
 from ratioopt.solvers import Solver
 
-# Orthonormal columns cannot scale a weak direction down, so heavy shrinkage is often the best.
-_SHRINKAGES = (0.01, 0.1, 0.5, 0.9, 0.99)
 _DIRECTIONS = 512  # shrinkage keeps the solution out of weaker ones anyway
 
 
@@ -41,8 +39,9 @@ class TraceRatioLDA(LinearMetric):
     shrinkage : None, "auto" or float
         From 0 to 1: how far the must-link scatter is drawn toward the multiple of the identity
         with the same trace. Without it, features that hardly vary can take the whole projection.
-        ``"auto"`` chooses by held-out links. With shrinkage, the solve is within the 512 leading
-        principal directions.
+        ``"auto"`` chooses by held-out rows, and takes none where any would do harm, as it often
+        does in mixed units. With shrinkage, the solve is within the 512 leading principal
+        directions.
     n_links : int, optional
         How many links of each kind to sample from labels. The default is five for each labelled
         row, within 1,000 to 100,000.
@@ -108,47 +107,22 @@ class TraceRatioLDA(LinearMetric):
         shrinkage = as_shrinkage(self.shrinkage or 0)
         n_classes = 1 if links.classes is None else int(links.classes.max()) + 1
         rank = self.n_components or min(n_classes - 1, X.shape[1]) or suggest_rank(X, links, rng)
-        if shrinkage == 0:
-            self.shrinkage_, pairs = 0.0, (links.must.pairs, links.cannot.pairs)
+        if shrinkage != 0:
+            data = Conditioned.of(X, links, rng, trim=False, scale=False)
+            embedding = data.principal_coordinates(max(_DIRECTIONS, rank))
+            shrinkage = shrinkage or best_shrinkage(data, embedding, rank, rng)
+        self.shrinkage_ = float(shrinkage or 0)
+        if not shrinkage:
+            pairs = links.must.pairs, links.cannot.pairs
             must, cannot = links.must.factors, links.cannot.factors
-            build = partial(
-                TraceRatio.from_links, X, *pairs, must_weights=must, cannot_weights=cannot
-            )
+            problem = VettedTraceRatio if self.shrinkage == "auto" else TraceRatio
+            build = partial(problem.from_links, X, *pairs, must_weights=must, cannot_weights=cannot)
             return self._solve(build, rank, links.differences(X), rng)
         links.warn_of_contradictions(X.shape[0])
-        data = Conditioned.of(X, links, rng, trim=False, scale=False)
-        embedding = data.principal_coordinates(max(_DIRECTIONS, rank))
         statistics = LinkStatistics(embedding.Z, embedding.links)
-        rank = min(rank, embedding.basis.shape[1])
-        self.shrinkage_ = shrinkage or _best_shrinkage(statistics, rank, rng)
-        A, B = _scatters(statistics, [slice(None)] * 2)
-        build = partial(_shrunk, A, B, self.shrinkage_)
+        build = partial(shrunk, *scatters(statistics), shrinkage)
         return embedding.basis @ self._solve(build, rank, statistics.differences, rng)
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         return state | {"shrinkage_": 0.0} if "result_" in state else state
-
-
-def _scatters(statistics: LinkStatistics, chosen: Sequence[Array | slice]) -> list[Array]:
-    kinds = statistics.links.must, statistics.links.cannot
-    return [
-        D.take(some).gram(kind.take(some).shares, dtype=float)
-        for D, kind, some in zip(statistics.differences, kinds, chosen, strict=True)
-    ]
-
-
-def _shrunk(A: Array, B: Array, shrinkage: float, rank: int) -> TraceRatio:
-    target = np.trace(A) / len(A) * np.eye(len(A))
-    return TraceRatio((1 - shrinkage) * A + shrinkage * target, B, rank)
-
-
-def _best_shrinkage(statistics: LinkStatistics, rank: int, rng: np.random.Generator) -> float:
-    """The one under which held-out must-links are most often shorter than cannot-links."""
-    scores = np.zeros(len(_SHRINKAGES))
-    for training, held_out in statistics.folds(rng):
-        A, B = _scatters(statistics, training)
-        if A.any() and B.any():
-            solves = (solve_within_fit(_shrunk(A, B, s, rank), rng=rng) for s in _SHRINKAGES)
-            scores += [held_out.separation(result.x) for result in solves]
-    return max(zip(scores.round(9), _SHRINKAGES, strict=True))[1]

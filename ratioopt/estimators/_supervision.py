@@ -23,6 +23,8 @@ _LINK_RANGE = 1000, 100_000  # a small set gives all its pairs, and a large one 
 _UNEVEN = 2  # below this ratio of class sizes, a uniform draw is fair, and it repeats no link
 _SPLIT_ROWS = "Links cannot follow a split of the rows: cross-validate them by PairClassifier."
 _TURN_OFF = "If -1 is a class, pass unlabelled=None."
+_BIN = "Cut a continuous target into bins, as by pandas.qcut(y, 5, labels=False)."
+_FEW_VALUES = 20  # up to so many, fractional labels such as half stars are taken as classes
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ def as_labels(y: ArrayLike, n_rows: int, unlabelled: Hashable) -> Array:
     classes = as_classes(y, "y", UNLABELLED if unlabelled == "auto" else unlabelled)
     if len(classes) != n_rows:
         raise InputError(f"y has {len(classes)} labels, but X has {n_rows} rows. Give one a row.")
+    _check_not_continuous(y, classes)
     n_left_out = np.count_nonzero(classes == UNLABELLED)
     could_be_signs = unlabelled == "auto" and classes.max() == 1 and 0 < n_left_out < n_rows / 2
     if could_be_signs and set(np.ravel(y).tolist()) == {-1, 0, 1}:
@@ -191,6 +194,20 @@ def as_labels(y: ArrayLike, n_rows: int, unlabelled: Hashable) -> Array:
             f"{_TURN_OFF} If not, unlabelled=-1 silences this warning."
         )
     return classes
+
+
+def _check_not_continuous(y: ArrayLike, classes: Array) -> None:
+    """A rounded measurement has ties, which would pass for classes that are all equally unlike."""
+    labelled = np.flatnonzero(classes != UNLABELLED)
+    firsts = labelled[np.unique(classes[labelled], return_index=True)[1]]
+    if len(firsts) <= _FEW_VALUES:
+        return
+    values = np.ravel(to_host(wrapped(y, "y")))[firsts].tolist()
+    if any(isinstance(value, float | np.floating) and value % 1 for value in values):
+        raise InputError(
+            f"y holds {len(values)} different real numbers, but class labels are needed. {_BIN} "
+            "If they do name classes, pass them as text."
+        )
 
 
 def supervise(
@@ -210,9 +227,11 @@ def supervise(
     sizes = np.bincount(classes[classes != UNLABELLED])
     count = int(np.clip(_LINKS_PER_ROW * sizes.sum(), *_LINK_RANGE))
     count = count if n_links is None else as_count(n_links, "n_links")
+    n_must = count
     if balance := balance and len(sizes) > 1 and sizes.max() > _UNEVEN * sizes.min():
-        count = min(count, max(int(sizes @ (sizes - 1)) // 2, len(sizes)))  # more only repeat
-    same, different = sample_links(classes, count, count, balanced=balance, rng=rng)
+        # Repeats would pass for evidence, and only the must-links' count is taken as that.
+        n_must = min(count, max(int(sizes @ (sizes - 1)) // 2, len(sizes)))
+    same, different = sample_links(classes, n_must, count, balanced=balance, rng=rng)
     if cannot is None and not len(different):
         left_out = f" Rows labelled -1 are unlabelled. {_TURN_OFF}" * (UNLABELLED in classes)
         raise InputError(
@@ -221,8 +240,7 @@ def supervise(
         )
     if must is None and not len(same):
         raise InputError(
-            "No two rows of y share a label, so it gives no must-links. Pass class labels, not a "
-            "continuous target, or pass must_link."
+            f"No two rows of y share a label, so it gives no must-links. {_BIN} Or pass must_link."
         )
     return Supervision(must or Links.drawn(same), cannot or Links.drawn(different), classes)
 

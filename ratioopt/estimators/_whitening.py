@@ -89,8 +89,10 @@ class Scatters:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The differences of held-out links, shapes (s, d) and (c, d), and their weights."""
+    """A mask of rows, and links of each kind that touch them: pairs, differences and weights."""
 
+    rows: Array
+    pairs: list[Array]
     differences: list[Array]
     weights: list[Array]
 
@@ -127,14 +129,16 @@ class LinkStatistics:
         kinds = self.links.must, self.links.cannot
         fold_of_row = rng.permutation(self._points.shape[0]) % _FOLDS
         for fold in range(_FOLDS):
-            held = [kind.touching(fold_of_row == fold) for kind in kinds]
+            rows = fold_of_row == fold
+            held = [kind.touching(rows) for kind in kinds]
             if all(mask.any() and not mask.all() for mask in held):
                 few = [rng.permutation(np.flatnonzero(mask))[:_HELD_OUT_LINKS] for mask in held]
                 differences = [
                     D.take(i).dense() for D, i in zip(self.differences, few, strict=True)
                 ]
-                weights = [kind.weights[i] for kind, i in zip(kinds, few, strict=True)]
-                yield [~mask for mask in held], HeldOut(differences, weights)
+                chosen = [kind.take(i) for kind, i in zip(kinds, few, strict=True)]
+                pairs, weights = [k.pairs for k in chosen], [k.weights for k in chosen]
+                yield [~mask for mask in held], HeldOut(rows, pairs, differences, weights)
 
     def scores(self, shrinkages: Sequence[float], rng: np.random.Generator) -> Array:
         """The held-out separation under each shrinkage."""

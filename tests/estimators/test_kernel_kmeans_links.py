@@ -110,3 +110,25 @@ def test_impossible_links_are_left_out_with_a_warning():
 def test_a_link_beyond_the_rows_is_named():
     with pytest.raises(InputError, match=r"must_link\[0\].*out of range.*1-based"):
         fit(X, [[1, 240]])
+
+
+def test_a_few_links_against_the_data_are_met():
+    blobs, truth = make_blobs(150, centers=10 * np.eye(3), random_state=0)
+    (a, b, c, d), other = np.flatnonzero(truth == 0)[:4], np.flatnonzero(truth == 1)[0]
+    for must, cannot in (([], [[a, b], [b, c], [a, c]]), ([[d, other]], [[a, b]])):
+        model = fit(blobs, must, cannot)
+        assert all(model.labels_[i] == model.labels_[j] for i, j in must)
+        assert all(model.labels_[i] != model.labels_[j] for i, j in cannot)
+        assert clustering_accuracy(truth, model.labels_) == 148 / 150
+
+
+def test_the_broken_links_are_marked_in_the_order_given():
+    must, cannot = np.r_[CANNOT[:48], MUST[48:], CANNOT[:1, ::-1]], np.r_[MUST[:48], CANNOT[48:]]
+    model = fit(X, must, cannot)
+    labels = model.labels_
+    assert model.must_link_broken_.tolist() == [labels[i] != labels[j] for i, j in must]
+    assert model.cannot_link_broken_.tolist() == [labels[i] == labels[j] for i, j in cannot]
+    assert model.must_link_broken_[:48].mean() > 0.5 > model.must_link_broken_[48:].mean()
+    triangle = [[0, 1], [1, 2], [0, 2]]  # two clusters cannot meet all three
+    assert model.set_params(n_clusters=2).fit(X, cannot_link=triangle).must_link_broken_ is None
+    assert model.cannot_link_broken_.sum() == 1

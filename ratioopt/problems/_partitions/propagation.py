@@ -38,6 +38,9 @@ _PRICE, _PRICE_PER_LINK = 8.0, 0.03
 # Clusters are seldom Gaussian, so links that prove reliable are made nearly hard: this share of a
 # point's mean cost, times the odds that a link is true, is added to the model's penalty.
 _HARDENING = 0.05
+# Links are taken at their word where so few are broken that meeting them can do little harm, or
+# where the broken are at most this share of those that chance would break.
+_FEW_BROKEN, _OF_CHANCE = 3, 0.2
 
 
 class _Fit(NamedTuple):
@@ -69,6 +72,19 @@ def weigh_links(
         if work.is_past(effort * _WORK):
             break
     return winner.partition.labels, winner.penalties
+
+
+def few_are_broken(partition: Partition, pairs: Array, is_must: Array) -> bool:
+    """Whether some links are broken, but too few to cast doubt on the links."""
+    together = np.sum((partition.sizes / partition.kernel.n) ** 2)
+    by_chance = np.where(is_must, 1 - together, together).sum()
+    broken = np.count_nonzero(np.equal(*partition.labels[pairs.T]) != is_must)
+    return bool(0 < broken <= max(_FEW_BROKEN, _OF_CHANCE * by_chance))
+
+
+def hard_penalties(partition: Partition) -> Array:
+    """Above what any move of one point adds to the inertia, also once the centres have moved."""
+    return np.full(2, 4 * np.abs(partition.distances() * partition.kernel.weights).max())
 
 
 def _seeds(kernel: Kernel, k: int, apart: Array, rng: np.random.Generator) -> Iterator[Array]:
