@@ -5,14 +5,15 @@ a sparse matrix sparse, as only a column that is at least half full can have a n
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 import scipy.linalg
 from scipy import sparse
 
-from ratioopt._core.arrays import EPS, Array, select
+from ratioopt._core.arrays import EPS, TINY, Array, select
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, check_memory
 from ratioopt._numerics.linalg import dense, eigh, fix_signs
@@ -40,6 +41,12 @@ _LINKS_PER_DIRECTION = 5  # with fewer, weak directions are only overfitted
 _MOST_DIRECTIONS = 512  # each costs time in every eigendecomposition
 _LARGE_GRAM = 1000  # rows, from which finding only a few axes repays waking SciPy's threads
 _GRAM_ROUNDING = 1e-11  # of a Gram matrix's eigenvalues, relative to the largest
+_SKEWED_REACH = 5.0  # root mean squares; beyond it the largest deviation is a matter of luck
+_EVEN_RANK = 0.75  # the most that cannot-links between even classes can rank among random pairs
+_RANK_NOISE = 0.72  # over the root of the number of links: 2.5 standard errors of a mean rank
+TRIAL_LINKS = 1000  # of each kind, which fixes a score to about 0.005
+_RELEVANCE_NOISE = 2.0  # over the root of the number of links: two standard errors
+_TIE = 1 - 1e-6  # lengths this close are equal, whatever the rounding
 _NEGLIGIBLE = 1e-100  # a scale whose square would be lost in products
 
 
@@ -55,11 +62,20 @@ class Embedding:
         What takes the features to those coordinates.
     links : Supervision
         The links that touch no outlier, as rows of Z.
+    dominated : bool
+        As in `Conditioned`.
+    standardised : ndarray, shape (d, d), or None
+        The metric of the standardised features, where some are skewed and the links are few.
+    skewed : float
+        The share of such features.
     """
 
     Z: Matrix
     basis: Array
     links: Supervision
+    dominated: bool
+    standardised: Array | None = None
+    skewed: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,27 @@ class Sample:
         pairs = pairs[:: len(pairs) // SAMPLE_ROWS + 1]
         for part in blocks(len(pairs), X.size // X.shape[0], 2**18):
             yield [subtract(read_rows(X, end), self.median) for end in pairs[part].T]
+
+    def rank(self, X: Matrix, pairs: Array, mapping: Callable[[Matrix], Matrix]) -> float:
+        """The chance that one of the links is longer than a random pair of rows, once mapped."""
+        points = mapping(self.deviations)
+        partners = np.random.default_rng(0).permutation(len(self.rows))
+        random = np.sort(((points - points[partners]) ** 2).sum(axis=1))
+        lengths = [(mapping(one - other) ** 2).sum(axis=1) for one, other in self.ends(X, pairs)]
+        return float(np.mean(random.searchsorted(_TIE * np.concatenate(lengths))) / len(random))
+
+    def standardiser(self) -> Callable[[Matrix], Matrix]:
+        return partial(scale_columns, factors=_inverse(_typical_deviations(self.deviations)))
+
+    def shows_a_dominant_class(
+        self, X: Matrix, links: Supervision, mapping: Callable[[Matrix], Matrix]
+    ) -> bool:
+        """Whether most random pairs are of one class, as the cannot-links are longer than most.
+
+        If a share s of all pairs lies within classes, cannot-links rank at most (1 + s) / 2.
+        """
+        by_chance = 0.5 + _RANK_NOISE / np.sqrt(len(links.cannot))
+        return self.rank(X, links.cannot.pairs, mapping) > max(_EVEN_RANK, by_chance)
 
 
 def find_outliers(X: Matrix, sample: Sample, linked: Array, must: Array) -> Array:
@@ -141,6 +178,11 @@ class Conditioned:
     outliers : ndarray
         Row positions in X.
     scales : ndarray, shape (p,)
+    dominated : bool
+        Whether the links are few and show that one class holds most rows. Its must-links then say
+        nothing of the other classes, whose rows would pass for outliers.
+    standard : ndarray, shape (p,), or None
+        Where links are few and no class dominates, the scales that would standardise the features.
     """
 
     X: Matrix
@@ -150,24 +192,50 @@ class Conditioned:
     outliers: Array
     repair: CellRepair | None
     scales: Array
+    dominated: bool
+    standard: Array | None = None
 
     @classmethod
     def of(
         cls, X: Matrix, links: Supervision, rng: np.random.Generator, *, trim: bool, scale: bool
     ) -> Self:
         n, p = X.shape
-        raw = sample = Sample.draw(X, links.linked(n), rng)
+        drawn = raw = sample = Sample.draw(X, links.linked(n), rng)
         outlying, repair = np.zeros(n, dtype=bool), None
-        if trim:
+        dominated = links.shortfall > 0 and raw.shows_a_dominant_class(X, links, raw.standardiser())
+        if trim and not dominated:
             far = find_outliers(X, sample, links.linked(n), links.must.pairs)
             if (kept := links.without(far)).fewest >= _LEAST_KEPT * links.fewest:
                 links, outlying, raw = kept, far, sample.without(far)
             repair = CellRepair.of(raw.deviations, raw.ends(X, links.must.pairs))
             sample = Sample(raw.rows, raw.median, repair(raw.deviations))
+            if links.shortfall:  # so few links cannot vouch for the tails that new rows will have
+                tails = np.maximum(_reach(raw, sample) - repair.limits, 0)
+                repair = replace(repair, limits=repair.limits + links.shortfall * tails)
+                sample = Sample(raw.rows, raw.median, repair(raw.deviations))
         used = links.linked(n)
         used[sample.rows] |= links.shortfall > 0
         scales = feature_scales(raw, sample) if scale else np.ones(p)
-        return cls(X, sample, links, used, np.flatnonzero(outlying), repair, scales)
+        data = cls(X, sample, links, used, np.flatnonzero(outlying), repair, scales, dominated)
+        if not (scale and links.shortfall):
+            return data
+        # Few links cannot correct a scale, so features with long tails are standardised.
+        standard = _inverse(_typical_deviations(drawn.deviations)) * (scales > 0)
+        if dominated:  # a feature that is rarely nonzero may mark a rare class
+            standard *= _inverse(np.sqrt((drawn.deviations != 0).mean(axis=0)))
+            return replace(data, scales=standard * data.relevance() ** 2)
+        excess = np.maximum(standard / _SKEWED_REACH - scales, 0)
+        return replace(data, scales=scales + links.shortfall * excess, standard=standard)
+
+    def relevance(self) -> Array:
+        """A factor on each feature, so that those in which the links show nothing blur less."""
+        deviations, links = self.some_links(TRIAL_LINKS)
+        must, cannot = (
+            kind.shares @ (deviations[kind.pairs[:, 0]] - deviations[kind.pairs[:, 1]]) ** 2
+            for kind in (links.must, links.cannot)
+        )
+        explained = np.maximum(cannot - must, 0) / np.maximum(cannot, TINY)
+        return np.sqrt(explained + _RELEVANCE_NOISE / np.sqrt(links.must.effective_count))
 
     def some_links(self, count: int) -> tuple[Matrix, Supervision]:
         """The repaired deviations of up to `count` links of each kind, and those links."""
@@ -187,7 +255,7 @@ class Conditioned:
             Z = map_rows(
                 function, self.sample.deviations, basis.shape[1], rows=np.flatnonzero(sampled)
             )
-            return Embedding(Z, basis, self.links.among(self.used))
+            return Embedding(Z, basis, self.links.among(self.used), self.dominated)
         median, repair = self.sample.median, self.repair or (lambda deviations: deviations)
         Z = map_rows(
             lambda block: function(repair(subtract(block, median))),
@@ -196,7 +264,7 @@ class Conditioned:
             rows=np.flatnonzero(self.used),
             spill=is_memory_mapped(self.X),
         )
-        return Embedding(Z, basis, self.links.among(self.used))
+        return Embedding(Z, basis, self.links.among(self.used), self.dominated)
 
     def principal_coordinates(self, dimension: int) -> Embedding:
         """In at most `dimension` leading directions of the scaled features."""
@@ -206,7 +274,13 @@ class Conditioned:
         scaled = scale_columns(sample.deviations, scales)
         basis = scales[:, None] * _principal_directions(scaled, mean * scales, dimension)
         origin = mean @ basis
-        return self.embed(lambda deviations: deviations @ basis - origin, basis)
+        embedding = self.embed(lambda deviations: deviations @ basis - origin, basis)
+        if self.standard is None:
+            return embedding
+        gains = self.standard * _inverse(scales)  # each feature's reach, in root mean squares
+        axes = (gains * _inverse(scales))[:, None] * basis
+        skewed = np.count_nonzero(gains > _SKEWED_REACH) / max(np.count_nonzero(gains), 1)
+        return replace(embedding, standardised=axes.T @ axes, skewed=skewed)
 
 
 def affordable_dimension(p: int, links: Supervision, least: int, rank: int | None) -> int:
@@ -223,14 +297,20 @@ def feature_scales(raw: Sample, repaired: Sample) -> Array:
     such as an image's border pixels. But a feature without tails, such as a yes or no, would gain
     on all others. So it keeps that gain only as far as another feature bears it out.
     """
+    largest = _reach(raw, repaired)
+    largest = np.maximum(largest, _as_if_gaussian(repaired.deviations, largest))
+    return _inverse(np.where(largest > 4 * EPS * np.abs(raw.median), largest, 0))
+
+
+def _reach(raw: Sample, repaired: Sample) -> Array:
+    """Each feature's largest deviation, but for wild cells beyond a gap."""
     largest = dense(abs(repaired.deviations).max(axis=0)).ravel()
     # A tail that goes on without a gap is the feature's own, and new rows will have it too.
     _, columns, values = sparse.find(raw.deviations * (raw.deviations != repaired.deviations))
     for cell in np.argsort(np.abs(values)):
         if largest[columns[cell]] < abs(values[cell]) <= _GAP * largest[columns[cell]]:
             largest[columns[cell]] = abs(values[cell])
-    largest = np.maximum(largest, _as_if_gaussian(repaired.deviations, largest))
-    return _inverse(np.where(largest > 4 * EPS * np.abs(raw.median), largest, 0))
+    return largest
 
 
 def _as_if_gaussian(deviations: Matrix, largest: Array) -> Array:

@@ -1,14 +1,14 @@
 """The robust metric, learned in a kernel's feature space."""
 
 from collections.abc import Callable, Hashable, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ratioopt._core.arrays import TINY, Array, squared_row_norms
+from ratioopt._core.arrays import Array, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, as_choice, as_count, as_positive
 from ratioopt._numerics.linalg import dense
@@ -17,12 +17,16 @@ from ratioopt._rows.points import blocks
 from ratioopt.estimators._base import Seed
 from ratioopt.estimators._blockwise import scale_columns
 from ratioopt.estimators._conditioning import (
+    TRIAL_LINKS,
     Conditioned,
+    Embedding,
+    Sample,
     affordable_dimension,
     leading_axes,
     subtract,
 )
 from ratioopt.estimators._kernel_functions import NAMES, KernelFunction, default_gamma, median_gamma
+from ratioopt.estimators._metric import RobustMetricLearner
 from ratioopt.estimators._robust import STAGES, TASKS, RobustLearner, as_shrinkage
 from ratioopt.estimators._supervision import Supervision
 from ratioopt.estimators._whitening import LinkStatistics
@@ -32,12 +36,19 @@ _WITH_WIDTH = ("rbf", "laplacian", "chi2")
 _OF_SCALED_ROWS = ("rbf", "laplacian", "linear", "poly", "polynomial", "sigmoid")
 _WIDTHS = (1.2, 0.35, 3.0, 8.0, 25.0)  # gamma, in units of one over the median distance
 _TRIAL_SHRINKAGES = (0.03, 0.4)  # a light and a heavy one rank the widths as all six do
-_TRIAL_LINKS = 1000  # of each kind, which fixes a width's score to about 0.005
 _SCORE_NOISE = 0.15  # over the root of the number of links: what a width must gain on the first
 _DIRECTIONS = 150  # 100 scored less, and more cost time
-_RELEVANCE_NOISE = 2.0  # over the root of the number of links: two standard errors
+_SHARED = ("n_components", "shrinkage", "inner", "max_iter", "tol")  # with the linear learner
 _NARROW = 400  # features; dense rows then take no more room than their kernel values
 _CORE = 0.2  # of the mean squared radius; nearer the centre, a row's direction says little
+_CLEAR_GAIN = 0.6  # over the root of the number of links: two standard errors of a held-out score
+_EVEN_RANK = 0.3  # among random pairs; the must-links of a dominant class rank near 1/2
+_FARTHEST, _HEAVY = 0.1, 0.35  # shares of rows and of variance, too much for a Gaussian in a plane
+
+
+class _LinearRival(RobustMetricLearner):
+    def _warn_of_overfitting(self, n_constant: int, dimension: int, rank: int) -> None:
+        """The kernel learner gives no such warning."""
 
 
 class KernelMetricLearner(RobustLearner):
@@ -51,6 +62,11 @@ class KernelMetricLearner(RobustLearner):
     Time and memory are linear in the number of rows. For ``task="cluster"`` the output is
     $z / \sqrt{\lVert z \rVert^2 + r^2}$, with a small constant $r$. That draws the faint and the
     typical members of a class together, as spectral clustering does.
+
+    A bounded kernel cannot keep a class of most rows from being split, and a few links cannot
+    teach it to. So with fewer than 100 must-links and the default kernel and width, where such a
+    class is likely, the map is that of `RobustMetricLearner` unless held-out links clearly prefer
+    the kernel. Such a class also keeps the output off the sphere.
 
     Parameters
     ----------
@@ -79,6 +95,7 @@ class KernelMetricLearner(RobustLearner):
     Attributes
     ----------
     gamma_ : float or None
+        None for a kernel without one, and where the linear map was chosen.
     result_ : Result
     shrinkage_ : float
     outliers_ : ndarray of int
@@ -100,6 +117,7 @@ class KernelMetricLearner(RobustLearner):
     # Leaving out the weak kernel directions has already shrunk much.
     _shrinkage_odds = 0.15
     _damps = False  # the output is bounded already
+    _format_version = 2
 
     def __init__(
         self,
@@ -139,7 +157,10 @@ class KernelMetricLearner(RobustLearner):
         return np.linalg.norm(self._map(first) - self._map(second), axis=1)
 
     def _map(self, block: Matrix, dtype: type = float) -> Array:
-        Z = self._lift(subtract(block, self._median), self.gamma_, self._coefficients, self._centre)
+        deviations = subtract(block, self._median)
+        if self._landmarks is None:
+            return (deviations @ self._coefficients).astype(dtype, copy=False)
+        Z = self._lift(deviations, self.gamma_, self._coefficients, self._centre)
         if self._core:
             Z /= np.sqrt(squared_row_norms(Z) + self._core)[:, None]
         return Z.astype(dtype, copy=False)
@@ -147,9 +168,10 @@ class KernelMetricLearner(RobustLearner):
     def _fit(self, X: Matrix, links: Supervision, rng: np.random.Generator) -> None:
         self._check_parameters()
         links.warn_of_contradictions(X.shape[0])
+        untouched = deepcopy(rng)  # so that the linear map is the linear learner's own
         data = Conditioned.of(X, links, rng, trim=True, scale=True)
         self._median, self.outliers_ = data.sample.median, data.outliers
-        self._scales = data.scales * _relevance(data) if self.kernel in _OF_SCALED_ROWS else None
+        self._scales = data.scales * data.relevance() if self.kernel in _OF_SCALED_ROWS else None
         chosen = np.sort(rng.permutation(len(data.sample.rows))[: self.n_landmarks])
         self._landmarks = self._prepared(data.sample.deviations[chosen])
         dimension = affordable_dimension(len(chosen), data.links, _DIRECTIONS, self.n_components)
@@ -159,12 +181,37 @@ class KernelMetricLearner(RobustLearner):
         embedding = data.embed(
             partial(copy(self)._lift, gamma=self.gamma_, basis=basis, centre=centre), basis
         )
+        drawn = Sample.draw(X, links.linked(X.shape[0]), deepcopy(untouched))
+        if self._may_be_linear(data):
+            rival = _LinearRival(**{name: getattr(self, name) for name in _SHARED})
+            columns, linear = rival._conditioned_map(X, links, untouched)
+            is_likely = data.dominated or _may_be_dominated(X, drawn, links, columns)
+            if is_likely and not _is_clearly_better(embedding, linear, rng):
+                self._adopt(rival, columns)
+                return
         columns = self._padded(self._learn_in(embedding, STAGES, rng))
         self._coefficients, self._centre = basis @ columns, centre @ columns
         self._n_features_out, self._core = columns.shape[1], 0.0
-        if self.task == "cluster":
+        # A dominant class lies about the centre, from where it would be spread over the sphere.
+        dominated = drawn.shows_a_dominant_class(X, links, drawn.standardiser())
+        if self.task == "cluster" and not dominated:
             scatter = as_rows(embedding.Z, "X").gram() / embedding.Z.shape[0]
-            self._core = _CORE * float(np.vdot(columns, scatter @ columns))
+            core = _CORE / (1 - links.shortfall) ** 2  # few links may miss such a class
+            self._core = core * float(np.vdot(columns, scatter @ columns))
+
+    def _may_be_linear(self, data: Conditioned) -> bool:
+        is_default = self.kernel == "rbf" and self.gamma is None and not self.kernel_params
+        fits = (self.n_components or 0) <= data.X.shape[1]
+        return is_default and fits and self.task == "cluster" and data.links.shortfall > 0
+
+    def _adopt(self, linear: RobustMetricLearner, columns: Array) -> None:
+        vars(self).update({name: value for name, value in vars(linear).items() if name[-1] == "_"})
+        self.gamma_, self._landmarks, self._coefficients = None, None, self._padded(columns)
+        self._n_features_out = self._coefficients.shape[1]
+
+    @classmethod
+    def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return state  # format 2 may hold a linear map, without landmarks
 
     def _warn_of_overfitting(self, n_constant: int, dimension: int, rank: int) -> None:
         """A kernel has a direction for each row, so shrinkage always does this work."""
@@ -213,7 +260,7 @@ class KernelMetricLearner(RobustLearner):
         if self.kernel not in _WITH_WIDTH:
             return default_gamma(self.kernel, self._landmarks, ones, None)
         usual = median_gamma(self.kernel, self._landmarks, ones, None)
-        deviations, links = data.some_links(_TRIAL_LINKS)
+        deviations, links = data.some_links(TRIAL_LINKS)
         seed, scores = rng.integers(2**32), []
         for factor in _WIDTHS:
             basis, centre = self._principal_basis(factor * usual, _DIRECTIONS)
@@ -228,12 +275,22 @@ class KernelMetricLearner(RobustLearner):
         return usual * _WIDTHS[np.argmax(scores)]
 
 
-def _relevance(data: Conditioned) -> Array:
-    """A factor on each feature, so that those in which the links show nothing blur no distance."""
-    deviations, links = data.some_links(_TRIAL_LINKS)
-    must, cannot = (
-        kind.shares @ (deviations[kind.pairs[:, 0]] - deviations[kind.pairs[:, 1]]) ** 2
-        for kind in (links.must, links.cannot)
+def _may_be_dominated(X: Matrix, sample: Sample, links: Supervision, columns: Array) -> bool:
+    """Whether one class may hold most rows, by what the linear map `columns` makes of them.
+
+    The rare classes need not lie far out. Heavy tails then still keep k-means off the large class.
+    """
+    if sample.shows_a_dominant_class(X, links, lambda deviations: deviations @ columns):
+        return True
+    squares = np.sort(squared_row_norms(sample.deviations @ columns))
+    is_heavy = squares[int((1 - _FARTHEST) * len(squares)) :].sum() > _HEAVY * squares.sum()
+    return is_heavy and sample.rank(X, links.must.pairs, sample.standardiser()) > _EVEN_RANK
+
+
+def _is_clearly_better(one: Embedding, other: Embedding, rng: np.random.Generator) -> bool:
+    """By the separation of held-out links."""
+    first, second = (
+        LinkStatistics(each.Z, each.links).scores(_TRIAL_SHRINKAGES, deepcopy(rng)).max()
+        for each in (one, other)
     )
-    explained = np.maximum(cannot - must, 0) / np.maximum(cannot, TINY)
-    return np.sqrt(explained + _RELEVANCE_NOISE / np.sqrt(links.must.effective_count))
+    return bool(first - second > _CLEAR_GAIN / np.sqrt(one.links.must.effective_count))

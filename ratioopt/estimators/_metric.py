@@ -10,7 +10,7 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, as_choice
 from ratioopt.estimators._base import Seed
-from ratioopt.estimators._conditioning import Conditioned, affordable_dimension
+from ratioopt.estimators._conditioning import Conditioned, Embedding, affordable_dimension
 from ratioopt.estimators._linear import LinearMetric
 from ratioopt.estimators._robust import STAGES, TASKS, RobustLearner, as_shrinkage
 from ratioopt.estimators._supervision import Supervision
@@ -133,10 +133,17 @@ class RobustMetricLearner(RobustLearner, LinearMetric):
             W = self._solve(partial(self._problem, A, B), rank, [A, B], rng)
             self._report_links(X, links, W)
             return W
+        return self._conditioned_map(X, links, rng)[0]
+
+    def _conditioned_map(
+        self, X: Matrix, links: Supervision, rng: np.random.Generator
+    ) -> tuple[Array, Embedding]:
+        """The map, and the coordinates in which it was learned."""
+        stages = _as_stages(self.stages)
         data = Conditioned.of(X, links, rng, trim="trim" in stages, scale="scale" in stages)
         dimension = affordable_dimension(X.shape[1], data.links, _DIRECTIONS, self.n_components)
         embedding, self.outliers_ = data.principal_coordinates(dimension), data.outliers
-        return embedding.basis @ self._learn_in(embedding, stages, rng)
+        return embedding.basis @ self._learn_in(embedding, stages, rng), embedding
 
     @classmethod
     def _upgrade(cls, state: dict[str, Any], version: int) -> dict[str, Any]:

@@ -34,6 +34,8 @@ _TOL = 1e-4  # far below the sampling noise of the links
 _LOCAL_SHRINKAGE = 0.3  # k-NN scored alike from 0.05 to 0.6, so held-out links need not choose
 # The variance of the unlearned coordinates in a blend, relative to that of the learned ones.
 _UNLEARNED = 0.4
+_IF_SKEWED = 3.0  # the same for standardised features, as long tails mislead a few links
+_UNSTRETCHED = 0.1  # the weight left to directions in which a few cannot-links happen not to vary
 
 
 class RobustLearner(MetricLearner):
@@ -73,6 +75,10 @@ class RobustLearner(MetricLearner):
             if self.n_components is None:
                 columns = _weighted(whitening, damp=self._damps)
                 columns = _blended(Z, columns, _UNLEARNED * (local + shortfall**2))
+                share = _IF_SKEWED * embedding.skewed * shortfall**2
+                columns = _blended(Z, columns, share, embedding.standardised)
+                if embedding.dominated and not local:
+                    columns = _stretched(Z, embedding.links, columns)
             else:
                 W = self._solve_whitened(Z, links, whitening, rng)
                 columns = _weighted(whitening.within(W), asked=True)
@@ -132,14 +138,22 @@ def link_weights(Z: Matrix, links: Supervision, columns: Array) -> tuple[Array, 
     return usual_must / np.maximum(must, usual_must), np.minimum(cannot / usual_cannot, 1)
 
 
-def _blended(Z: Matrix, columns: Array, share: float) -> Array:
-    """The map that adds the distance in Z itself, at `share` of the learned variance."""
+def _blended(Z: Matrix, columns: Array, share: float, other: Array | None = None) -> Array:
+    """The map that adds the `other` metric, or that of Z, at `share` of the learned variance."""
     if not share:
         return columns
     scatter, metric = as_rows(Z, "X").gram(), columns @ columns.T
-    unit = np.vdot(metric, scatter) / max(np.trace(scatter), TINY) or 1.0
-    values, axes = eigh(metric)
-    return (axes * np.sqrt(np.maximum(values, 0) + share * unit))[:, ::-1]
+    other = np.eye(len(metric)) if other is None else other
+    unit = np.vdot(metric, scatter) / max(np.vdot(other, scatter), TINY) or 1.0
+    values, axes = eigh(metric + share * unit * other)
+    return (axes * np.sqrt(np.maximum(values, 0)))[:, ::-1]
+
+
+def _stretched(Z: Matrix, links: Supervision, columns: Array) -> Array:
+    """The map drawn out along the cannot-links, or k-means would rather split a dominant class."""
+    scatter = links.differences(Z)[1].gram(links.cannot.shares)
+    values, axes = eigh(columns.T @ scatter @ columns)
+    return (columns @ axes * np.sqrt(values / max(values[-1], TINY) + _UNSTRETCHED))[:, ::-1]
 
 
 def _weighted(whitening: Whitening, *, asked: bool = False, damp: bool = False) -> Array:

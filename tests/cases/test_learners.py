@@ -1,14 +1,20 @@
 """The learners do no harm."""
 
+import pickle
+from functools import partial
+
 import numpy as np
 import pytest
-from sklearn.datasets import load_diabetes, load_wine
+from scipy import sparse
+from scipy.spatial.distance import pdist
+from sklearn.cluster import KMeans
+from sklearn.datasets import load_diabetes, load_wine, make_circles
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler, scale
 
 from ratioopt import InputError
 from ratioopt.estimators import KernelMetricLearner, RobustMetricLearner, TraceRatioLDA
-from ratioopt.links import sample_links
+from ratioopt.links import clustering_accuracy, sample_links
 
 WINE, CULTIVAR = load_wine(return_X_y=True)
 LEARNERS = [RobustMetricLearner, KernelMetricLearner, TraceRatioLDA]
@@ -57,9 +63,66 @@ def test_a_few_fractions_and_many_whole_floats_are_classes():
         np.testing.assert_array_equal(TraceRatioLDA(2).fit(WINE, y).components_, expected)
 
 
+@pytest.mark.filterwarnings("ignore:The must-links do not vary")
 @pytest.mark.parametrize("seed", range(4))
 def test_uneven_classes_give_every_cannot_link_a_chance(seed):
     a, b, c = np.eye(3)
     model = RobustMetricLearner(unlabelled=-1, random_state=seed)
     model.fit([a, b, a, b, c, b], [0, 0, 0, 1, -1, -1])
     assert model.pair_distance([[a, b]]) > 0
+
+
+def clustering(draw, methods, n_seeds=3):
+    """For each method, the mean k-means accuracy on unseen rows after 10 links of each kind."""
+    scores = []
+    for rng in map(np.random.default_rng, range(n_seeds)):
+        X, y = draw(rng)
+        must, cannot = sample_links(y[::2], 10, 10, rng=rng)
+        kmeans = KMeans(len(set(y)), n_init=5, random_state=0)
+        scores.append([])
+        for method in methods:
+            links = {} if method is StandardScaler else {"must_link": must, "cannot_link": cannot}
+            Z = method().fit(X[::2], **links).transform(X[1::2])
+            scores[-1].append(clustering_accuracy(y[1::2], kmeans.fit_predict(Z)))
+    return np.mean(scores, axis=0)
+
+
+def rare_classes_along_their_own_axes(rng):
+    y = np.repeat(np.arange(4), [900, 40, 30, 30])
+    return rng.normal(size=(1000, 8)) + 8 * np.eye(8)[y], y
+
+
+def skewed(sizes, rng):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    return np.exp(0.7 * (rng.normal(size=(len(y), 10)) + rng.normal(size=(len(sizes), 10))[y])), y
+
+
+@pytest.mark.parametrize(
+    "draw", [rare_classes_along_their_own_axes, partial(skewed, [540, 30, 30])], ids=["far", "skew"]
+)
+def test_few_links_do_no_harm_where_one_class_holds_most_rows(draw):
+    none, linear, kernel = clustering(draw, [StandardScaler, *LEARNERS[:2]])
+    assert kernel > max(none, linear) - 0.03
+    assert linear > none - 0.03
+
+
+def test_few_links_do_no_harm_on_skewed_features():
+    none, linear = clustering(partial(skewed, [250] * 3), [StandardScaler, LEARNERS[0]], 8)
+    assert linear > none - 0.03
+
+
+def test_few_links_still_part_two_rings():
+    def rings(rng):
+        return make_circles(300, factor=0.4, noise=0.04, random_state=rng.integers(99))
+
+    assert clustering(rings, [KernelMetricLearner], 2) > 0.95
+
+
+def test_the_kernel_learner_can_hold_the_linear_map():
+    X, y = rare_classes_along_their_own_axes(np.random.default_rng(0))
+    X, (must, cannot) = sparse.csr_array(X[::4]), sample_links(y[::4], 10, 10)
+    linear, kernel = (kind(3).fit(X, must_link=must, cannot_link=cannot) for kind in LEARNERS[:2])
+    kernel = pickle.loads(pickle.dumps(kernel))
+    assert kernel.gamma_ is None
+    np.testing.assert_allclose(pdist(kernel.transform(X)), pdist(linear.transform(X)))
+    np.testing.assert_allclose(kernel.must_link_weights_, linear.must_link_weights_)
