@@ -273,7 +273,7 @@ def spoiled(value, dtype=float):
         ({"must_link": None}, "y is None and so is must_link"),
         ({"cannot_link": [[3, 3]]}, "cannot.link difference"),
         ({"cannot_link": None, "y": np.zeros(120)}, "1 class"),
-        ({"must_link": None, "y": np.linspace(0, 1, 120)}, "no must-links"),
+        ({"must_link": None, "y": np.linspace(0, 1, 120)}, "into bins"),
         ({"must_link": None, "y": y[1:]}, "119 labels, but X has 120 rows"),
     ],
 )
