@@ -279,7 +279,7 @@ class Conditioned:
             return embedding
         gains = self.standard * _inverse(scales)  # each feature's reach, in root mean squares
         axes = (gains * _inverse(scales))[:, None] * basis
-        skewed = np.count_nonzero(gains > _SKEWED_REACH) / max(np.count_nonzero(gains), 1)
+        skewed = float(np.mean(gains[scales > 0] > _SKEWED_REACH))
         return replace(embedding, standardised=axes.T @ axes, skewed=skewed)
 
 

@@ -205,7 +205,9 @@ class KernelMetricLearner(RobustLearner):
         return is_default and fits and self.task == "cluster" and data.links.shortfall > 0
 
     def _adopt(self, linear: RobustMetricLearner, columns: Array) -> None:
-        vars(self).update({name: value for name, value in vars(linear).items() if name[-1] == "_"})
+        for name, value in vars(linear).items():
+            if name.endswith("_"):
+                setattr(self, name, value)
         self.gamma_, self._landmarks, self._coefficients = None, None, self._padded(columns)
         self._n_features_out = self._coefficients.shape[1]
 

@@ -120,7 +120,8 @@ class TraceRatioLDA(LinearMetric):
             return self._solve(build, rank, links.differences(X), rng)
         links.warn_of_contradictions(X.shape[0])
         statistics = LinkStatistics(embedding.Z, embedding.links)
-        build = partial(shrunk, *scatters(statistics), shrinkage)
+        A, B = scatters(statistics)
+        build = partial(shrunk, A, B, shrinkage)
         return embedding.basis @ self._solve(build, rank, statistics.differences, rng)
 
     @classmethod
