@@ -18,11 +18,11 @@ from ratioopt.domains import Stiefel
 from ratioopt.forms import Subproblem
 from ratioopt.solvers._swaps.descent import Descents
 
-# Groups of rows that are set to 0 together: while many rows move, and at the end.
+# The most groups of rows that are set to 0 together: while many rows move, and at the end.
 _FEW_FOLDS, _MANY_FOLDS = 8, 400
 _SINGLE_MOVES = 30  # the most promising ones, each of which is followed by a descent
 _STEPS = 4  # of a descent between two rounds of moves
-_RESTARTS = 12  # from the best point with one column drawn anew
+_RESTARTS = 20  # from the best point with one column drawn anew
 
 
 class ColumnSearch:
@@ -78,11 +78,7 @@ class ColumnSearch:
 
     def _trials(self, x: Array, folds: int, *, singly: bool) -> Iterator[Array]:
         """x with all the rows moved that promise to gain, then ever fewer; and then single ones."""
-        pulls, own = self._pulls(x, folds), x > 0
-        curvatures = (pulls * x).sum(axis=0) / ((x * x * (pulls > 0)).sum(axis=0) + TINY)
-        typical = curvatures.sum() / max(np.count_nonzero(curvatures), 1) or 1.0
-        entries = pulls / np.where(curvatures > 0, curvatures, typical)
-        gains = pulls * entries
+        (gains, entries), own = self._prices(x, folds), x > 0
         gains = np.where(own, -np.inf, gains - (gains * own).sum(axis=1, keepdims=True))
         # A row that nothing pulls may still gain where the objective is not concave.
         entries = np.where(entries > 0, entries, x.max(axis=1, keepdims=True))
@@ -100,16 +96,27 @@ class ColumnSearch:
             if not out_of_time():
                 yield with_moves(*np.divmod(move, x.shape[1]))
 
-    def _pulls(self, x: Array, folds: int) -> Array:
-        """How steeply the loss falls as each entry rises, where its row is 0; or else 0."""
-        pulls = np.zeros(x.shape)
-        for first in range(min(folds, len(x))):
-            (without := x.copy())[first::folds] = 0.0
-            if out_of_time() or not without.any(axis=0).all():
+    def _prices(self, x: Array, most: int) -> tuple[Array, Array]:
+        """What each entry would gain as the only one in its row, and its best value then.
+
+        Each fold holds rows of every column, whose values and slopes show that column's curvature.
+        """
+        labels = x.argmax(axis=1)
+        count = min(most, max(int(np.median(np.bincount(labels))), _FEW_FOLDS), len(x))
+        fold = np.argsort(np.argsort(labels, kind="stable")) % count
+        pulls, (curvatures, lengths) = np.zeros(x.shape), np.zeros((2, count, x.shape[1]))
+        for each in range(count):
+            (without := x.copy())[rows := fold == each] = 0.0
+            lengths[each] = length = np.linalg.norm(without, axis=0)
+            if out_of_time() or not length.all():
                 continue
             with suppress(ProblemError):
-                without /= np.linalg.norm(without, axis=0)
-                if self.descents.loss(without) < math.inf:
+                if self.descents.loss(without := without / length) < math.inf:
                     slope = finite_slope(self.descents.objective.gradient_at(without))
-                    pulls[first::folds] = np.maximum(-slope[first::folds], 0.0)
-        return pulls
+                    pulls[rows], own = np.maximum(-slope[rows], 0.0), x[rows] / length
+                    curvatures[each] = (pulls[rows] * own).sum(0) / ((own * own).sum(0) + TINY)
+        known = curvatures > 0
+        typical = curvatures.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+        typical = np.where(typical > 0, typical, typical.max() or 1.0)
+        entries = pulls / np.where(known, curvatures, typical)[fold]
+        return pulls * entries, entries * lengths[fold]
