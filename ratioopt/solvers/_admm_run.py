@@ -84,7 +84,11 @@ class Run:
             memory = replace(memory, residual=self.memory.residual, idle=self.memory.idle + 1)
 
         # Without convexity, the sweeps cycle or find a worse basin unless mu is large enough.
-        cycling = not (gained or at_rest or self.schedule or self.subproblem.domain.convex)
+        # A prox that jumps gets a few runs to find a better basin first.
+        jumps = any(piece.penalty._own_curvature != "convex" for piece in self.split.pieces)
+        patient = not jumps or self.memory.idle < _PATIENCE // 3
+        convex = self.subproblem.domain.convex and patient
+        cycling = not (gained or at_rest or self.schedule or convex)
         parted = max(residual, end) > _PARTED * self.split.scale or residual < _NEGLIGIBLE * end
         afresh = residual == math.inf or (cycling and parted)
         if not gained and (afresh or (cycling and memory.idle and memory.idle % 2 == 0)):
