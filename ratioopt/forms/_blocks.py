@@ -19,6 +19,7 @@ Weight = float | Array
 _SHARP = 1e-6  # a smoothing of this share of a term's size only picks a subgradient
 _DIFFERENCE = 1e-5  # in units: the step of a difference of gradients
 _LANCZOS_STEPS = 15  # enough for the lowest eigenvalue's order of magnitude
+_SPREAD = 2**15  # entries of a block, up to which its rows' weights are copied to each entry
 _EXHAUSTED = 1e-9  # a Lanczos vector that shrinks to this share is rounding
 
 
@@ -30,7 +31,16 @@ class Piece:
     factor: float
     penalty: Penalty
     weight: Weight = 1.0
+    spread: Weight = 1.0
     _last: tuple[Array, Array, Array] | None = None
+
+    def weigh(self, weight: Weight, x: Arrays) -> Weight:
+        """Take the weight, and return it in the form that is quickest to multiply the block by."""
+        self.weight = self.spread = weight
+        # NumPy broadcasts along short rows several times as slowly as it multiplies.
+        if isinstance(weight, np.ndarray) and weight.size < (z := self.image(x)).size <= _SPREAD:
+            self.spread = weight.repeat(z.shape[1], axis=1)
+        return self.spread
 
     def image(self, x: Arrays) -> Array:
         # A sweep asks for it several times, first for the one that the sweep before ended with.
@@ -43,7 +53,7 @@ class Piece:
         return self.penalty.of(W)
 
     def update(self, x: Arrays, u: Arrays, mu: float) -> Array:
-        v, step = self.image(x) - u[self.name], self.factor / (mu * self.weight)
+        v, step = self.image(x) - u[self.name], self.factor / mu / self.spread
         if not np.isscalar(step):  # only for a sum of magnitudes, where this identity holds
             return step * self.penalty.prox(v / step, 1.0)
         return self.penalty.prox(v, step)
@@ -55,7 +65,7 @@ class Piece:
     def pull(self, x: Arrays, u: Arrays) -> Array:
         """Minus the gradient in x of its constraint's penalty, for mu = 1."""
         gap = x[self.name] + u[self.name] - self.image(x)
-        return self.penalty.of.pullback(x["x"], self.weight * gap)
+        return self.penalty.of.pullback(x["x"], self.spread * gap)
 
     def grams(self) -> Array:
         """The Hessians of that penalty: one for all columns of x, or one for each."""
@@ -104,6 +114,10 @@ class LinearRows:
     data: Constraints
     weight: Weight = 1.0
     name: str = "rows"
+
+    def weigh(self, weight: Weight, x: Arrays) -> Weight:
+        self.weight = weight
+        return weight
 
     def image(self, x: Arrays) -> Array:
         return self.data.matrix @ x["x"].ravel()

@@ -111,9 +111,9 @@ class Split:
         weights, multipliers = weights or self.weights, {}
         blocks, constraints = dict[str, Update](), {}
         for block in self.blocks:
-            name, block.weight = block.name, weights[block.name]
+            name, weight = block.name, block.weigh(weights[block.name], start or {"x": self.x})
             blocks[name] = block.update
-            constraints[name] = Constraint(itemgetter(name), block.image, weight=block.weight)
+            constraints[name] = Constraint(itemgetter(name), block.image, weight=weight)
         if self.answer == "copy":
             blocks["copy"] = self._copy_step(beta := weights["copy"])
             constraints["copy"] = Constraint(itemgetter("x"), itemgetter("copy"), weight=beta)
