@@ -24,7 +24,11 @@ def default_descent(starts: Multistart, run: Run) -> Descent:
     """A search for a fixed count of nodes, if one fits, and the starts unless it settles all."""
     model = run.objective.model
     chosen = getattr(model.problem, "method", "auto") != "auto" and model.kind == "sum"
-    search = None if chosen or not run.max_iter else own_search(model)
+    continuous = not (model.structure.integer or model.domain.discrete)
+    convex = (
+        model.kind == "ratio" and continuous and run.objective.has_one_optimum(starts.starts[0])
+    )
+    search = None if chosen or convex or not run.max_iter else own_search(model)
     if search is None or not search.default_nodes:
         return starts.search(run)
     best = _searched(search, _first(starts, run), run, search.default_gap, search.default_nodes)

@@ -32,7 +32,9 @@ class LinearParts:
         sides, data = (model.numerator, model.denominator), model.constraints
         # One linear ratio takes a single programme.
         single = all(isinstance(side, Sum) and side.curvature == "affine" for side in sides)
-        if data is None or data.nonlinear or single:
+        steps = tape.steps if (tape := model.tape("numerator")) else ()
+        several = model.kind == "sum" or any(step.operation == "divide" for step in steps)
+        if data is None or data.nonlinear or single or not several:
             raise Declined(_OTHER)
 
         def check_size(count: int) -> None:

@@ -29,7 +29,8 @@ _LATEST, _NEGLECTED = 0.3, 1.02
 _RATIO, _INTEGER = 0, 1
 _EXPLORED = 12  # ratios, up to which its first programmes meet better points than starts do
 # For a default solve: (most ratios, programmes), which take about as long as several starts do.
-_BUDGETS, _INTEGER_BUDGETS = ((5, 1500), (_EXPLORED, 800), (30, 150)), ((30, 1500),)
+_BUDGETS, _INTEGER_BUDGETS = ((5, 3000), (_EXPLORED, 800), (30, 150)), ((30, 1500),)
+_PER_VARIABLE = 80  # and ratio, since the starts of a small problem are cheap too
 _MOST_ENTRIES = 20_000  # of data, for a default solve
 
 
@@ -65,7 +66,8 @@ class LinearRatioSearch(Search):
         self.tries_starts = whole or (count <= _EXPLORED and not data.integer.any())
         if (2 * count + data.matrix.shape[0]) * data.n <= _MOST_ENTRIES:
             budgets = _INTEGER_BUDGETS if data.integer.any() else _BUDGETS
-            self.default_nodes = next((nodes for most, nodes in budgets if count <= most), 0)
+            nodes = next((nodes for most, nodes in budgets if count <= most), 0)
+            self.default_nodes = min(nodes, _PER_VARIABLE * (data.n + count))
 
     def run(self, best: Incumbent) -> Iterator[Progress]:
         relaxation = self._relaxation
