@@ -1,6 +1,7 @@
 """Unit vectors, and matrices with orthonormal columns."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Sphere(SmoothDomain):
 
     @property
     def _constraint_data(self) -> Constraints:  # type: ignore[override]
-        return _Gram(self.shape).constraints()
+        return _orthonormality(self.shape)
 
     def _packing(self) -> Packing | None:
         doubled = type(self) is Sphere and self.dtype is complex
@@ -120,7 +121,7 @@ class Stiefel(SmoothDomain):
 
     @property
     def _constraint_data(self) -> Constraints:  # type: ignore[override]
-        return _Gram(self.shape).constraints()
+        return _orthonormality(self.shape)
 
     def _residuals(self, x: Array) -> Array:
         """The independent equations of a complex set. Those of a real one are stated exactly."""
@@ -209,11 +210,6 @@ class _Gram:
     def pairs(self) -> tuple[Array, ...]:
         return np.triu_indices(self.shape[1] if len(self.shape) == 2 else 1)
 
-    def constraints(self) -> Constraints:
-        identity = np.equal(*self.pairs).astype(float)
-        stated = Nonlinear(self, identity, identity, self.jacobian)
-        return Constraints.of(int(np.prod(self.shape)), [stated])
-
     def __call__(self, v: Array) -> Array:
         W = as_columns(v.reshape(self.shape))
         return (W.T @ W)[self.pairs]
@@ -224,6 +220,12 @@ class _Gram:
         jacobian[each, :, i] += W.T[j]
         jacobian[each, :, j] += W.T[i]
         return jacobian.reshape(len(i), -1)
+
+
+@lru_cache(maxsize=4)  # each solve asks for them twice, which is a twentieth of a small one
+def _orthonormality(shape: tuple[int, ...]) -> Constraints:
+    identity = np.equal(*(gram := _Gram(shape)).pairs).astype(float)
+    return Constraints.of(int(np.prod(shape)), [Nonlinear(gram, identity, identity, gram.jacobian)])
 
 
 def _roots(metric: ArrayLike, p: int) -> tuple[Array, Array]:
