@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -14,11 +13,17 @@ from ratioopt import ConvergenceWarning, ProblemError, WorstRatio, explain, solv
 from ratioopt._conic import NoConicForm, Programme, minimise
 from ratioopt._model import compile_problem
 from ratioopt.domains import Ball, Box, Constrained, Euclidean, Product, Simplex, Sphere, Stiefel
+from ratioopt.solvers import InnerResult, Solver
 from ratioopt.terms import L21, Constant, Linear, Residual
 
 RNG = np.random.default_rng(0)
 R, GAINS = RNG.normal(0.01, 0.05, (40, 3)), np.array([8.0, 4.0, 0.5])
 A, B = RNG.normal(size=(30, 4)) * [0.3, 1, 1, 2], RNG.normal(size=(30, 4))
+
+
+class Idle(Solver):
+    def minimise(self, subproblem):
+        return InnerResult(subproblem.x)
 
 
 def check_program(seed):
@@ -92,6 +97,24 @@ def test_rates_with_floors_are_certified(scale):
     result = solve(declare(domain, lambda p: rates(p, gains).sum(), lambda p: 1 + p.sum(), "max"))
     assert result.certified
     assert result.ratio == pytest.approx(water_filling(gains, least, 2), rel=1e-8)
+
+
+def test_many_channels_are_certified():
+    gains = np.random.default_rng(0).exponential(size=500)
+    problem = declare(Box(0, 2, shape=500), lambda p: rates(p, gains).sum(), lambda p: 1 + p.sum())
+    problem.sense = "max"
+    result, best = solve(problem, x0=np.ones(500)), water_filling(gains, 0, 2)
+    assert result.certified
+    assert best * (1 - 1e-8) <= result.ratio <= best * (1 + 1e-12) <= result.bound * (1 + 2e-12)
+
+
+def test_a_point_short_of_the_optimum_is_not_certified_by_its_tangent():
+    problem = declare(Simplex(3), lambda p: rates(p).sum(), lambda p: 1 + p[0], "max")
+    best = solve(problem)
+    with pytest.warns(ConvergenceWarning):
+        result = solve(problem, inner=Idle(), x0=0.99 * best.x + 0.01 / 3)
+    assert (best.certified, result.certified) == (True, False)
+    assert result.bound >= best.ratio * (1 - 1e-12)
 
 
 def test_the_price_of_a_recorded_floor_is_the_slope_of_the_optimum():
@@ -218,8 +241,7 @@ def test_a_sign_may_follow_from_the_linear_constraints():
 def test_a_method_that_changes_after_it_was_recorded_gets_no_proof():
     calls = itertools.count()
     problem = declare(Box(0, 1, shape=2), lambda x: 1 + x @ x + next(calls) // 3, 1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with pytest.warns(ConvergenceWarning, match="no longer returns what was recorded"):
         result = solve(problem)
     assert (result.certified, result.bound) == (False, None)
 

@@ -8,15 +8,18 @@ import numpy as np
 
 from ratioopt._check.neighbourhood import Improved, Neighbourhood
 from ratioopt._check.walk import walk
-from ratioopt._conic import Multipliers, NoConicForm, Solution
-from ratioopt._core.arrays import TINY
+from ratioopt._conic import Expression, Multipliers, NoConicForm, Solution
+from ratioopt._core.arrays import TINY, inner
 from ratioopt._core.errors import ProblemError
-from ratioopt._core.tolerances import GAP
+from ratioopt._core.tolerances import FEASIBLE, GAP
 from ratioopt._objectives import Objective, Point
+from ratioopt.domains._limits import Limits
 from ratioopt.forms._conic import convex_constraints, least_ratio, least_value, programme_on
 from ratioopt.forms._cuts import least_by_cuts
 from ratioopt.solvers import InnerResult
+from ratioopt.terms import Dot, Quadratic, SquaredL2
 from ratioopt.terms._quotient import Quotient
+from ratioopt.terms._recorded import Recorded
 
 # Discrete optima are exact, and a large constant in the ratio must not hide a gap.
 _DISCRETE_GAP = 1e-12
@@ -89,6 +92,8 @@ def search(objective: Objective, best: Point, known: Proof | None, tol: float) -
         known = tighter(best, known, None if own is None else Proof(own))
     if meets(objective, best, known, tol):
         return Search(known)
+    if proof := _by_tangent(objective, best):
+        return Search(tighter(best, known, proof))
     found = Search()
     with suppress(NoConicForm, ProblemError):  # a cut may be sought where a method is undefined
         found = _by_programme(objective, best)
@@ -109,6 +114,29 @@ def _levels_off(objective: Objective, best: Point, tol: float) -> bool:
         return found.endless
 
 
+def _beyond(best: Point) -> Point:
+    """If no point reaches a slightly better ratio, that ratio is a limit."""
+    return replace(best, numerator=best.numerator * (1 - _BEYOND * np.sign(best.loss)))
+
+
+def _by_tangent(objective: Objective, best: Point) -> Proof | None:
+    """For smooth recorded methods, by the least of their tangent on a box, a ball or a simplex."""
+    model, structure, x = objective.model, objective.model.structure, best.x
+    if not (model.methods and structure.convex and structure.differentiable and best.loss):
+        return None
+    terms = objective.surrogate(beyond := _beyond(best)).terms
+    exact = all(type(term) in (Recorded, Dot, Quadratic, SquaredL2) for _, term in terms)
+    if model.kind != "ratio" or not exact or terms.curvature not in ("affine", "convex"):
+        return None
+    try:
+        slope = terms.gradient_at(x)
+    except ProblemError:
+        return None
+    offset = terms.value_at(x) - inner(slope, x) - FEASIBLE * inner(np.abs(slope), np.abs(x))
+    (least,), _ = Limits(model.constraints).ends(Expression.of(slope.reshape(1, -1), offset))
+    return Proof(beyond.ratio, {}) if 0 <= least < math.inf else None
+
+
 def _by_programme(objective: Objective, best: Point) -> Search:
     """For terms of the right curvatures, on a convex set."""
     model, subproblem = objective.model, objective.surrogate(best)
@@ -118,9 +146,7 @@ def _by_programme(objective: Objective, best: Point) -> Search:
         return Search()
     data, engine = convex_constraints(model), model.engine or "auto"
     engine = engine if model.structure.integer else "auto"
-    # If no point reaches a slightly better ratio, that ratio is a limit.
-    beyond = replace(best, numerator=best.numerator * (1 - _BEYOND * np.sign(best.loss)))
-    terms = objective.surrogate(beyond).terms
+    terms = objective.surrogate(beyond := _beyond(best)).terms
     try:
         (programme := programme_on(data, x)).above(terms)
     except NoConicForm:

@@ -28,9 +28,10 @@ _ROUNDED = 1e-7  # the least `tol` that can be met against a unit set by roundin
 # Of the unit of a ratio that is 0 but for rounding, which is a million times that rounding.
 _ZERO_GAP = 1e-4
 _KINKS = (
-    "A plain method is taken to be smooth. If it has kinks, as abs, max and norms do, declare them "
-    "with `ratioopt.terms`, or state a maximum of ratios as a `WorstRatio`."
+    "A kink in a method is taken to be smooth, unless `explain` shows that it was recognised. "
+    "Declare such kinks with `ratioopt.terms`, or state a maximum of ratios as a `WorstRatio`."
 )
+_ALTERED = "no longer returns what was recorded. It keeps state, or its data have changed."
 _NOISE = "The denominator there is hardly larger than its own rounding."
 _UNPROVED = (
     "No engine could improve on this point, or prove it optimal. The coefficients may span too "
@@ -109,7 +110,7 @@ def search_proof(
     """The tighter of a `known` proof and a search's bound, unless the point refutes that."""
     if lower == -np.inf or best.loss < lower - GAP * abs(lower):
         return known
-    if objective.model.methods and objective.model.altered(best.x, best.ratios):
+    if objective.model.altered(best.x, best.ratios):
         return None  # what was searched is not what the problem computes
     return tighter(best, known, Proof(best.sign * min(lower, best.loss)))
 
@@ -177,6 +178,8 @@ def _at_unit(
 def _unless_disproved(objective: Objective, best: Point, found: Verdict) -> Verdict:
     """The point must meet each of the user's rows, and gain nothing beyond an open set's margin."""
     model = objective.model
+    if altered := model.altered(best.x, best.ratios):
+        return Verdict(Status.STALLED, reason=f"{altered} {_ALTERED}")
     if model.structure.constrained and model.constraints.violation(best.x.ravel()) > GAP:  # type: ignore[union-attr]
         return Verdict(Status.STALLED, reason="The point violates a constraint.")
     ending = beyond_the_margin(objective, best)
