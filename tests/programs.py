@@ -16,6 +16,7 @@ DOMAINS = [
     lambda: Ball((3, 2)),
     lambda: Ball(3, dtype=complex),
     lambda: Product(Box(0, 1, shape=2), Ball(1)),
+    lambda: Ball((3, 2), axis=1),
     lambda: Stiefel(3, 2),
     lambda: Sphere(3, dtype=complex),
 ]

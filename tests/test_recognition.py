@@ -232,6 +232,16 @@ def test_explain_says_what_stands_in_the_way_of_a_certificate(lower, method, wor
     assert solve(problem, x0=[0.5, 0.5]).certified == (words == "convex")
 
 
+def test_a_limit_on_each_row_is_not_taken_for_one_on_the_whole():
+    problem = declare(Ball((4, 2), axis=1), lambda W: 9 + np.sum((1.5 + W[:, 0].sum()) ** 3), 1)
+    assert "unknown curvature" in explain(problem).methods["numerator"]
+    problem.numerator = lambda W: 9 + np.sum((4 + W[:, 0].sum()) ** 3)
+    assert explain(problem).methods["numerator"] == "convex"
+    problem.numerator, problem.denominator = 1, lambda W: 3 + W[:, 0].sum()
+    with pytest.warns(UserWarning, match="denominator is negative"):
+        assert not solve(problem, x0=np.zeros((4, 2)), inner="projected_gradient").certified
+
+
 def test_a_sign_may_follow_from_the_linear_constraints():
     domain = Constrained(Box(0, 2, shape=2), LinearConstraint([1, -1], lb=0.1))
     result = solve(declare(domain, lambda x: np.sqrt(x[0] - x[1]), lambda x: 1 + x[0], "max"))

@@ -67,7 +67,7 @@ def _region(data: Constraints, x: Array, lower: Array, upper: Array) -> Region:
     balls = (
         (each.term.centre, each.upper[0])
         for each in data.nonlinear
-        if isinstance(each.term, Distance)
+        if isinstance(each.term, Distance) and np.all(each.term.entries)
     )
     return Region(lower.reshape(x.shape), upper.reshape(x.shape), *next(balls, (x, math.inf)))
 

@@ -9,6 +9,7 @@ from ratioopt._conic import Expression, NoConicForm, Programme, minimise
 from ratioopt._conic.scaling import largest
 from ratioopt._core.arrays import Array
 from ratioopt._core.tolerances import FEASIBLE
+from ratioopt._tape.rows import columns_where
 from ratioopt.domains._constraints import Constraints
 
 _MOST_PROGRAMMES = 20  # to prove the signs of one operation's argument
@@ -25,13 +26,21 @@ class Limits:
         return self._least(z), -self._least(-z)
 
     def _least(self, z: Expression) -> Array:
+        from ratioopt.domains._ball import Distance  # a ball's constraints are stated with these
+
         if (data := self.data) is None:
             return np.where(np.bincount(z.rows, minlength=len(z)), -np.inf, z.offset)
         least = z.least(data.lower, data.upper)
-        for each in data.nonlinear:
-            if (centre := getattr(each.term, "centre", None)) is not None:
-                reach = each.upper[0] * np.sqrt(np.bincount(z.rows, z.values**2, len(z)))
-                least = np.fmax(least, z.at(centre.ravel()) - reach)
+        balls = [(c.term, c.upper[0]) for c in data.nonlinear if type(c.term) is Distance]
+        left, on_balls = np.ones(data.n, dtype=bool), 0.0  # each variable counts in one ball
+        for ball, radius in balls:
+            own = left & np.broadcast_to(ball.entries, ball.centre.shape).astype(bool).ravel()
+            part, left = columns_where(z, own[z.columns]) - z.offset, left & ~own
+            lengths = np.sqrt(np.bincount(part.rows, part.values**2, len(z)))
+            on_balls = on_balls + part.at(ball.centre.ravel()) - radius * lengths
+        if balls:
+            rest = columns_where(z, left[z.columns]).least(data.lower, data.upper)
+            least = np.fmax(least, on_balls + rest)
         full = np.flatnonzero(np.diff(data.matrix.indptr) == data.n)[:_MOST_BUDGETS]
         for i in full if np.isfinite(data.lower).all() else ():
             row, own = np.zeros(data.n), slice(*data.matrix.indptr[i : i + 2])
