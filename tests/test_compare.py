@@ -108,6 +108,10 @@ def test_without_seeds_the_table_has_the_one_start():
         ([ADMM(mu=2), ProjectedGradient()], ["admm", "projected_gradient"]),
         ([ADMM(max_steps=5), ADMM(mu=2.5, max_steps=5)], ["admm(mu=1)", "admm(mu=2.5)"]),
         (["admm", ADMM(schedule=admm.Fixed())], ["admm", "admm(schedule=Fixed())"]),
+        (
+            [ADMM(mu=2), ADMM(schedule=admm.Geometric(rho=1.01)), ADMM()],
+            ["admm(mu=2)", "admm(schedule=Geometric(rho=1.01))", "admm"],
+        ),
         (["admm", "admm"], ["admm", "admm 2"]),
         ([Leap(hook=abs), Leap(hook=round)], ["Leap(hook=abs)", "Leap(hook=round)"]),
         ([Leap(hook=np.arange(99)), Leap(hook=np.ones(99))], ["Leap", "Leap 2"]),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from ratioopt._core.errors import InputError
@@ -31,21 +32,34 @@ def labelled(solvers: Any) -> dict[str, str | Solver]:
 
 def _differences(solver: Solver, namesakes: list[str | Solver]) -> str:
     others = [_settings(registered[it]() if isinstance(it, str) else it) for it in namesakes]
-    own = [
-        f"{name}={text}"
+    own = {
+        name: text
         for name, text in _settings(solver).items()
         if any(other.get(name) != text for other in others) and len(text) <= _LONGEST
-    ]
-    return f"({', '.join(own)})" if own else ""
+    }
+    # A default is worth naming only where it is all that differs.
+    own = _without_defaults(solver, own) if len(own) > 1 else own
+    return _listed(own) if own else ""
 
 
-def _settings(solver: Solver) -> dict[str, str]:
-    return {name: _text(value) for name, value in vars(solver).items() if name[0] != "_"}
+def _settings(owner: object) -> dict[str, str]:
+    return {name: _text(value) for name, value in vars(owner).items() if name[0] != "_"}
+
+
+def _without_defaults(owner: object, settings: dict[str, str]) -> dict[str, str]:
+    defaults = {f.name: _text(f.default) for f in fields(owner)} if is_dataclass(owner) else {}
+    return {name: text for name, text in settings.items() if defaults.get(name) != text}
+
+
+def _listed(settings: dict[str, str]) -> str:
+    return f"({', '.join(f'{name}={text}' for name, text in settings.items())})"
 
 
 def _text(value: object) -> str:
     """On one line, and without an address, which would change from run to run."""
     if isinstance(value, float):
         return f"{value:.12g}"
+    if is_dataclass(value) and hasattr(value, "__dict__") and not isinstance(value, type):
+        return type(value).__name__ + _listed(_without_defaults(value, _settings(value)))
     text = getattr(value, "__name__", None) or str(value)
     return " ".join(re.sub(r" at 0x\w+", "", text).split())
