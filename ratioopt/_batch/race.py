@@ -8,13 +8,13 @@ import numpy as np
 
 from ratioopt._batch.descent import LONG_MEMORY, Ends, descend
 from ratioopt._batch.family import Family, Quiet
-from ratioopt._batch.sets import Boxes, Sets
+from ratioopt._batch.sets import Boxes, Sets, Simplices
 from ratioopt._batch.units import measure_units
 from ratioopt._core.arrays import Array
 
 # Starts for each instance: (most variables, how many). A count, so that runs repeat.
 _STARTS = (50, 8), (500, 12)
-_ON_A_BOX = 4  # times as many, since there many vertices are local optima
+_WITH_VERTICES = 4  # times as many on a box or a simplex, where many vertices are local optima
 _SIZES = np.array([1.0, 1.0, 1e-2, 1.0, 1e2, 1e-4])  # of starts along a variable without limits
 _INWARD = 1e-3  # one start lies so much nearer the origin, in case the limits are loose
 # Each heat: the gain at which a row rests, its most trials, and how many of an instance go on.
@@ -40,7 +40,9 @@ def drawn_starts(sets: Sets, rng: np.random.Generator, factor: int = 1) -> Array
     """Those of a single instance that names none, or `factor` times as many."""
     is_open = np.isinf(sets.extent)
     count = next(count for most, count in _STARTS if is_open.size <= most)
-    X = sets.draw(rng, factor * count * (_ON_A_BOX if isinstance(sets, Boxes) else 1))
+    X = sets.draw(
+        rng, factor * count * (_WITH_VERTICES if isinstance(sets, Boxes | Simplices) else 1)
+    )
     origin = sets.project(0 * X[:1])
     X = np.where(is_open, origin + np.resize(_SIZES, len(X))[:, None] * (X - origin), X)
     X[-2] = origin + _INWARD * (X[-2] - origin)

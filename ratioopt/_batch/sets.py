@@ -173,9 +173,11 @@ class Simplices(Sets):
         return along
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        """Half of them lie near a vertex or an edge."""
-        weights = rng.exponential(size=(count, self.totals.size))
-        weights[1::2] **= 8
+        """A quarter of them lie near an edge, and a half are vertices."""
+        size = self.totals.size
+        weights = rng.exponential(size=(count, size))
+        weights[2::4] **= 8
+        weights[1::2] = np.eye(size)[np.resize(rng.permutation(size), count // 2)]
         return self.totals * weights / weights.sum(axis=1, keepdims=True)
 
 

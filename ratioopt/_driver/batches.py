@@ -91,7 +91,8 @@ class Batches:
 
 
 def _descended(batch: list[_Entry]) -> list[_End]:
-    began, job, ends = time.perf_counter(), batch[0].job, {}
+    began, job = time.perf_counter(), batch[0].job
+    ends: dict[int, tuple[Array, float, bool, Verdict]] = {}
     with np.errstate(all="ignore"), deadline(began + len(batch) * job.options.max_time):
         whole = Family.of([entry.member for entry in batch])
         winners = race(whole, [entry.starts for entry in batch], [entry.drawn for entry in batch])
