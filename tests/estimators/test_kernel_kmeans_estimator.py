@@ -337,7 +337,7 @@ def test_pipelines_searches_and_named_outputs():
 
 def test_a_pickle_holds_a_format_version_and_predicts():
     model = fit(X)
-    assert model.__getstate__()["format_version"] == 1
+    assert model.__getstate__()["format_version"] == 2
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(model)).transform(NEW), model.transform(NEW)
     )
