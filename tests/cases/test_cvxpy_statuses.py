@@ -10,6 +10,10 @@ from scipy.optimize import minimize_scalar
 from ratioopt import InputError, solve
 from ratioopt.problems import CvxpyRatio
 
+needs_recent_cvxpy = pytest.mark.skipif(
+    np.lib.NumpyVersion(cp.__version__) < "1.10.0", reason="cvxpy itself refuses some of these"
+)
+
 x, y, z, v = cp.Variable(), cp.Variable(), cp.Variable(), cp.Variable(2)
 
 
@@ -80,6 +84,7 @@ def test_a_loose_limit_is_harmless(loose, sense):
     assert_certified(problem, 3 if sense == "max" else 1 / 3)
 
 
+@needs_recent_cvxpy
 @pytest.mark.parametrize("attributes", [{}, {"integer": True}])
 def test_a_parameter_in_a_variables_bounds_is_read_at_each_solve(attributes):
     limit = cp.Parameter(value=2)
@@ -112,6 +117,7 @@ def test_a_row_may_have_any_size(size, integer):
     assert_certified(CvxpyRatio(v[0] + 1, v[1] + 1, rules, sense="max"), 3)
 
 
+@needs_recent_cvxpy
 @pytest.mark.parametrize(
     ("cone", "optimum"),
     [
@@ -126,6 +132,7 @@ def test_a_cone_given_as_a_constraint(cone, optimum):
     assert_certified(CvxpyRatio(z + 1, y + 1, [cone, y <= 2, y >= 0]), optimum)
 
 
+@needs_recent_cvxpy
 @pytest.mark.parametrize(
     ("attributes", "rule", "optimum"),
     [
