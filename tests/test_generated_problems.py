@@ -13,7 +13,6 @@ SOLVED, OUT_OF_STEPS = ("solved", "CONVERGED"), ("not converged", "MAX_ITER")
 
 # These solvers take long on these problems, or stall at a kink. So they get three steps.
 CUT_SHORT = {
-    ("plain kinked", "admm"): SOLVED,
     ("terms kinked", "manifold"): OUT_OF_STEPS,
     ("plain Rayleigh", "admm"): OUT_OF_STEPS,
     ("plain Rayleigh", "manifold"): OUT_OF_STEPS,

@@ -33,6 +33,9 @@ def resolved_unit(objective: Objective, start: Point, best: Point) -> float:
     """A size for the ratio against which no rounding error counts as a gain."""
     above, below = _changes(objective, start, best, 4 * EPS)
     above = max(above, _quantum(objective, start, best))
+    if objective.model.methods and isinstance(terms := objective.model.numerator, Sum):
+        # The terms of a recorded method may cancel, while a linear one hides their rounding.
+        above = max(above, EPS * sum(abs(w * term._parts(best.x)[1]) for w, term in terms))
     zero = max(_NOISE_LEVELS * above, _changes(objective, start, best, _COARSE)[0])
     if abs(best.numerator) <= zero:
         return zero / best.denominator / _GAIN + TINY**0.5

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ratioopt._core.errors import ProblemError
 from ratioopt._core.tolerances import GAP
 from ratioopt._model import Model
 from ratioopt._objectives import Point, objective_of
@@ -50,7 +51,12 @@ class ConesFirst(Solver):
         smooth = model.kind == "ratio" and model.structure.differentiable
         if smooth and count >= _PROGRAMMES and not SciPy().obstacle(subproblem):
             return replace(SciPy().minimise(subproblem), memory=(count, memory))
-        answer = Convex().minimise(replace(subproblem, memory=memory))
+        try:
+            answer = Convex().minimise(replace(subproblem, memory=memory))
+        except ProblemError:  # it goes onto limits, where x log x is undefined; SciPy stops short
+            if SciPy().obstacle(subproblem):
+                raise
+            return replace(SciPy().minimise(subproblem), memory=(_PROGRAMMES, memory))
         enough = -subproblem.tol * subproblem.scale
         stuck = count and subproblem.value(answer.x) >= enough
         proved = answer.lower_bound is not None and answer.lower_bound >= -GAP * subproblem.scale
