@@ -8,6 +8,7 @@ import numpy as np
 from ratioopt._conic import NoConicForm, Solution
 from ratioopt._core.arrays import Array
 from ratioopt._core.inputs import as_choice
+from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt.domains._constraints import Constraints
 from ratioopt.forms import Subproblem
 from ratioopt.forms._conic import (
@@ -119,6 +120,15 @@ class Convex(Solver):
         if best is None and centred:  # a ratio of nearly 0 makes its units far too small
             found = least_value(terms, data, x, scale, centred=False, engine=engine)
             best = _feasible(found, data, subproblem)
+        failed = best is None or subproblem.value(best) >= 0
+        if failed and _can_draw(subproblem) and not subproblem.out_of_time():
+            # Nor is such a ratio the size of a change that matters. Another point shows one.
+            other = subproblem.domain.random(np.random.default_rng(PROBE_SEED))
+            if scale < _HARMLESS * (size := abs(terms.value_at(other))) < math.inf:
+                wider = least_value(terms, data, x, size, centred=False, engine=engine)
+                far = _feasible(wider, data, subproblem)
+                if far is not None and subproblem.value(far) < -_SNAP * size:
+                    found, best = wider, far
         if best is None and not subproblem.out_of_time():
             region = np.maximum(subproblem.units(), np.abs(x)) if region is None else region
             found = least_value(terms, data, x, scale, within=region, engine=engine)
@@ -134,6 +144,11 @@ class Convex(Solver):
             lower_bound=_proved(found),
             _multipliers=found.multipliers,
         )
+
+
+def _can_draw(subproblem: Subproblem) -> bool:
+    """Whether a random point is near enough to compare with, and takes no solver."""
+    return subproblem.domain.compact and not subproblem._model.structure.constrained
 
 
 def _proved(found: Solution) -> float | None:
