@@ -17,8 +17,12 @@ nav:
   - ratioopt, cvxpy or pymanopt?: alternatives.md
   - Your own problem:
       - Writing a problem: writing-a-problem.md
+      - From a formula to a paper: tutorial.md
       - Constraints and certificates: constraints.md
       - Several ratios: several-ratios.md
+      - Global optima and integers: global.md
+      - Many instances: many.md
+      - Sparsity and nonconvex penalties: sparsity.md
       - Kinds of variable, and derivatives: variables.md
       - Ratios in cvxpy: cvxpy.md
       - Choosing a solver: solvers.md

@@ -1,6 +1,6 @@
 """A complex variable: the weights with which an antenna array best hears one source of three."""
 
-import autograd.numpy as np
+import numpy as np
 
 from ratioopt import RatioProblem, compare
 from ratioopt.domains import Sphere

@@ -1,6 +1,6 @@
 """Two blocks of variables: orthogonal canonical correlation, on two Stiefel manifolds."""
 
-import autograd.numpy as np
+import numpy as np
 from scipy.linalg import subspace_angles
 
 from ratioopt import RatioProblem, compare, solve

@@ -1,6 +1,6 @@
 """A sum of ratios: the transmit powers that give interfering links the most bits in all."""
 
-import autograd.numpy as np
+import numpy as np
 
 from ratioopt import SumOfRatios, solve
 from ratioopt.domains import Box

@@ -143,7 +143,7 @@ def _require_scip() -> None:
     try:
         import_module("pyscipopt")
     except ImportError:
-        raise Declined("that takes SCIP, so run `pip install ratioopt[scip]`") from None
+        raise Declined('that takes SCIP, from the extra `scip`: pip install ".[scip]"') from None
 
 
 def _enclosing(domain: Domain) -> Constraints | None:
