@@ -12,6 +12,7 @@ from support import declare, spd
 
 from ratioopt import ConvergenceWarning, InputError, ProblemError, Status, compare, explain, solve
 from ratioopt.domains import Affine, Ball, Box, Constrained, Euclidean, Simplex
+from ratioopt.forms._conic import least_value
 from ratioopt.problems import LinearFractional
 from ratioopt.solvers import Convex
 from ratioopt.terms import (
@@ -345,3 +346,12 @@ def test_a_lower_limit_that_a_term_never_passes_leaves_the_set_convex(term):
     assert Constrained(Euclidean(2), NonlinearConstraint(term, 0, 1)).convex
     assert not Constrained(Euclidean(2), NonlinearConstraint(term, 0.1, 1)).convex
     assert not Constrained(Euclidean(2), NonlinearConstraint(term - 0.1, 0, 1)).convex
+
+
+@pytest.mark.parametrize("scale", 10.0 ** np.arange(-30, 1, 3))
+def test_a_bound_holds_at_whatever_scale_a_square_is_stated(scale):
+    """The least of x'x - 3 x0 + x1 on the box is -2.25."""
+    terms, data = Quadratic(np.eye(2)) + Dot([-3, 1]), Box(-1, 1, shape=2)._constraint_data
+    for x in (np.zeros(2), np.array([1e-9, -0.3])):
+        for centred in (False, True):
+            assert least_value(terms, data, x, scale, centred=centred).lower <= -2.25 + 1e-12

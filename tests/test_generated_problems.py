@@ -48,7 +48,7 @@ def test_a_point_beside_a_tight_bound_that_it_misses_is_not_converged():
     assert_ends(outcome(problem(66), "admm"), *SOLVED)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 1061, 4749, 4863])
 def test_hard_numbers_are_solved_with_no_false_claim(seed):
     found = judge.outcome(exact.problem(seed))
     assert found.kind == "solved", found.detail

@@ -51,7 +51,7 @@ def residuals(form: Form, z: Array) -> tuple[Array, Array, Array]:
     """Of each column and last of the constants: what z leaves, its terms' size, and if too much."""
     weights = np.append(-z, 1.0)
     residual = form.z.combined(weights, form.width)
-    sizes = abs(form.z).combined(np.abs(weights), form.width)
+    sizes = form.term_sizes(weights)
     return residual, sizes, np.abs(residual) > (_CURVED if form.cones else _LINEAR) * sizes
 
 

@@ -80,6 +80,27 @@ class Form:
         for cone, count in self.cones:
             yield cone, np.arange(first, first := first + count * cone.size).reshape(count, -1)
 
+    def term_sizes(self, weights: Array) -> Array:
+        """The size of the terms in each column of ``weights @ z``, and last of its constants.
+
+        A square is stated by p + q and p - q in a second-order cone. Their multipliers may be huge
+        and cancel, so a column's terms in the head and the tail of one cone count as one.
+        """
+        z, heads = self.z, np.full(len(self.z), -1)
+        sizes = abs(z).combined(np.abs(weights), self.width)
+        for cone, rows in self.each_cone():
+            heads[rows] = rows[:, :1] if cone.is_second_order else -1
+        if self.cones:
+            keys = heads[z.rows] * self.width + z.columns
+            shared = np.isin(keys, keys[heads[z.rows] == z.rows])
+            (pairs, group), terms = (
+                np.unique(keys[shared], return_inverse=True),
+                (z.values * weights[z.rows])[shared],
+            )
+            cancelled = np.bincount(group, np.abs(terms)) - np.abs(np.bincount(group, terms))
+            sizes[:-1] -= np.bincount(pairs % self.width, cancelled, self.width)
+        return sizes
+
     def misses(self, values: Array) -> Array:
         """By how much each linear row is violated, given the values of all rows."""
         return np.append(np.abs(values[: self.equations]), -values[self.equations : self.n_linear])
