@@ -96,7 +96,8 @@ def test_own_gradients_replace_autograd():
 def test_manifold_on_a_simplex_is_refused_with_the_solvers_that_fit():
     problem = Rayleigh(A, B, Simplex(5))
     with pytest.raises(
-        SolverMismatchError, match=r"Simplex\(5\) is not a smooth .* fit: admm, projected_gradient"
+        SolverMismatchError,
+        match=r"Simplex\(5\) is not a smooth .* fit: admm, convex, projected_gradient",
     ):
         solve(problem, inner="manifold", callback=pytest.fail)
     assert explain(problem).default == "projected_gradient"

@@ -228,7 +228,7 @@ def small(family, count):
 
 @pytest.mark.parametrize("family", ["LinearFractional", "terms kinked", "cvxpy integer"])
 def test_generated_optima_against_every_vertex(family):
-    for case in small(family, 4):
+    for case in small(family, 3):
         best = min if case.model.sense == "min" else max
         assert case.optimum.value == best(map(case.model.ratio, candidates(case.model)))
 

@@ -107,6 +107,9 @@ def test_a_bad_entry_is_located(name, value, message):
         M[2, 1] = value
         return M
 
+    if (name, message) == ("sparse_recovery", "complex"):  # its equations may be
+        assert BUILDERS[name](spoil).domain.dtype is complex
+        return
     with pytest.raises(InputError, match=f"{message} at row 2, column 1"):
         BUILDERS[name](spoil)
 

@@ -274,6 +274,7 @@ def test_it_ends_at_the_time_limit_with_a_true_bound():
         assert all(step.bound <= -28 for step in hard_search())
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_scip_silently(capfd):
     steps = hard_search()
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()

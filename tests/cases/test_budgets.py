@@ -42,11 +42,11 @@ def test_max_time_without_any_feasible_point_is_a_clear_error(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("exact", [False, True])
 def test_ctrl_c_ends_an_integer_solve_in_silence(exact, capfd):
     problem, threads = market_split(exact), set(threading.enumerate())
     timer = threading.Timer(0.4, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -54,7 +54,6 @@ def test_ctrl_c_ends_an_integer_solve_in_silence(exact, capfd):
     finally:
         timer.cancel()
         timer.join()
-        signal.signal(signal.SIGINT, handler)
     for thread in set(threading.enumerate()) - threads:  # the interrupt may have cut a join short
         thread.join(5)
         assert not thread.is_alive()

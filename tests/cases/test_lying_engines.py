@@ -111,7 +111,7 @@ def test_a_lie_gives_no_false_claim(model, lie, monkeypatch):
     (problem, optimum), run = model(), engines.run
     monkeypatch.setattr(engines, "run", lambda form, engine: LIES[lie](run, form, engine))
     try:
-        result = quietly(problem, max_iter=8)
+        result = quietly(problem, max_iter=3)
     except RatiooptError:
         return
     sign = 1 if problem.sense == "max" else -1

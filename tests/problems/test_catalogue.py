@@ -58,6 +58,7 @@ class Idle(Solver):
 def test_each_pairing_meets_its_oracle_or_is_refused(name, solver):
     problem, optimum, tolerance = case(name)
     refusals = REFUSALS[name] | ({} if problem.domain.discrete else {"local_search": NOT_DISCRETE})
+    refusals |= {"swaps": "neither Sparse nor a nonnegative Stiefel"}
     if problem.domain.orthonormal:
         refusals |= {"convex": "not known to be convex", "scipy": "no further constraints"}
     elif problem.domain.discrete:
