@@ -141,9 +141,13 @@ def _nearby(
     A ray on which the problem is undefined is empty.
     """
     geometry, rng = objective.domain._geometry(sizes), np.random.default_rng(PROBE_SEED)
+    whole = objective.model.constraints if objective.model.structure.integer else None
     for step in sizes * rng.uniform(-1, 1, (count, *sizes.shape)):
         try:
             moved = [geometry.move(best.x, multiple * step)[0] for multiple in multiples]
+            if whole and any(whole.violation(whole.clip(x.ravel())) > FEASIBLE for x in moved):
+                continue  # a projection would take an integer programme
+            moved = [whole.clip(x.ravel()).reshape(x.shape) for x in moved] if whole else moved
             points = [objective.evaluate(x, zero=np.inf) for x in moved]
         except ProblemError:
             yield []
