@@ -33,6 +33,7 @@ def sample_links(
         Draw evenly over the classes instead, so that rare ones count. A link may then repeat.
         A class of fewer than eight rows gets a share in proportion to its size.
     rng : int, numpy.random.Generator or None, default 0
+        The seed for random draws. None takes a fresh one.
 
     Returns
     -------
@@ -102,6 +103,7 @@ def links_from_pairs(pairs: ArrayLike, y: ArrayLike) -> tuple[Array, Array, Arra
     Parameters
     ----------
     pairs : array-like, shape (m, 2, p)
+        The two points of each pair.
     y : array-like, shape (m,)
         1 for a similar pair, -1 for a dissimilar one.
 

@@ -87,7 +87,9 @@ def outer_objective(result: Result, *, ax: Axes | None = None, label: str | None
     Parameters
     ----------
     result : Result
+        What `solve` returned.
     ax : Axes, optional
+        Where to draw. By default, a new figure.
     label : str, optional
         The curve's name for ``ax.legend()``. By default, the solver's.
 
@@ -112,7 +114,9 @@ def inner_objective(result: Result, *, ax: Axes | None = None, label: str | None
     Parameters
     ----------
     result : Result
+        What `solve` returned.
     ax : Axes, optional
+        Where to draw. By default, a new figure.
     label : str, optional
         The curve's name for ``ax.legend()``. By default, the solver's.
 
@@ -145,6 +149,7 @@ def residuals(result: Result | State, *, ax: Axes | None = None, label: str | No
     result : Result or admm.State
         What `solve` returned with the ADMM solver, or what `admm.run` did.
     ax : Axes, optional
+        Where to draw. By default, a new figure.
     label : str, optional
         Put before "primal" and "dual" in the legend, to tell several runs apart.
 
@@ -179,6 +184,7 @@ def bounds(result: Result, *, ax: Axes | None = None, against: Against = "second
     result : Result
         One that has a bound, as from branch and bound.
     ax : Axes, optional
+        Where to draw. By default, a new figure.
     against : {"seconds", "steps", "inner_steps"}
         What the horizontal axis counts.
 
@@ -250,6 +256,7 @@ def comparison(report: Comparison, *, ax: Axes | None = None, against: Against =
     report : Comparison
         What `compare` returned.
     ax : Axes, optional
+        Where to draw. By default, a new figure.
     against : {"seconds", "steps", "inner_steps"}
         What the horizontal axis counts. Steps are on a linear scale.
 

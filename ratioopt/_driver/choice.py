@@ -73,6 +73,7 @@ def explain(problem: RatioProblem) -> Explanation:
     Parameters
     ----------
     problem : RatioProblem
+        An instance of a subclass, or a built-in problem.
 
     Returns
     -------

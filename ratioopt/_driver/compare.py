@@ -48,6 +48,7 @@ def compare(
     Parameters
     ----------
     problem : RatioProblem
+        An instance of a subclass, or a built-in problem.
     solvers : sequence of str or Solver, or a mapping from labels to them
         In a sequence, solvers of one kind are labelled by the settings in which they differ, as
         in ``"admm(mu=2)"``.

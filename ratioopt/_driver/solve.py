@@ -52,6 +52,7 @@ def solve(
     Parameters
     ----------
     problem : RatioProblem
+        An instance of a subclass, or a built-in problem.
     inner : str or Solver
         ``"auto"``, a name in `registry.solvers`, or an object such as ``ADMM(mu=2)``. For a
         `CvxpyRatio`, the name of one of cvxpy's solvers.

@@ -102,6 +102,7 @@ def run(
     Parameters
     ----------
     splitting : Splitting
+        The blocks, their updates and the constraints between them.
     mu : float or "auto"
         The first penalty. A good one depends on the data's unit. "auto" finds it during the first
         200 sweeps, as the change in the multipliers over the change in the right sides.
@@ -110,6 +111,7 @@ def run(
     warm_start : State, optional
         Blocks, multipliers and penalty to go on from, in place of `splitting.start` and `mu`.
     tol : float
+        The relative primal and dual residuals at which to stop.
     max_iter : int
         The most sweeps. Reaching it gives a `ConvergenceWarning`.
 

@@ -28,6 +28,7 @@ class Ball(Domain):
     Parameters
     ----------
     shape : int or tuple of int
+        That of x.
     radius : float or array_like
         With an `axis`, it may have an entry for each row or column.
     centre : array_like, optional

@@ -149,6 +149,7 @@ class Projected(Domain):
     Parameters
     ----------
     shape : int or tuple of int
+        That of x.
     projection : callable or str
         A function ``project(v)``, or a name in `registry.projections`.
     compact : bool

@@ -56,6 +56,7 @@ class Constrained(Domain):
     Parameters
     ----------
     domain : Euclidean, Box, Simplex, Affine, Ball, Sphere or Stiefel, or a Product of them
+        The set to cut down.
     constraints : LinearConstraint, NonlinearConstraint or Bounds, or a list of them
         SciPy's classes, or its dictionaries. A `LinearConstraint` may be sparse, and acts on
         ``x.ravel()``. The function of a `NonlinearConstraint` takes x in its own shape. It is

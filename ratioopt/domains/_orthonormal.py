@@ -56,6 +56,7 @@ class Stiefel(SmoothDomain):
     Parameters
     ----------
     p, rank : int
+        The numbers of rows and of columns.
     metric : array_like, shape (p, p), optional
         B, symmetric or Hermitian, and positive definite. Distances, and so `project` and `tangent`,
         are then those of its norm.

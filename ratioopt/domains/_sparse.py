@@ -45,6 +45,7 @@ class Sparse(Pieces):
     domain : Sphere, Stiefel, Simplex, Box, Euclidean, Ball, Affine or Constrained
         The first two, `Euclidean`, and a `Ball` about the origin may be complex.
     k : int
+        The most nonzero entries, or rows.
 
     Raises
     ------

@@ -81,6 +81,7 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         Parameters
         ----------
         X : array_like, data frame, sparse matrix, memory map or Dask array, shape (n, p)
+            The data, one sample a row.
         y : array_like, shape (n,), optional
             Class labels, with -1 for an unlabelled row. Each kind of link that is not given is
             sampled from them.
@@ -123,6 +124,7 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         Parameters
         ----------
         X : array_like, data frame, sparse matrix, memory map or Dask array, shape (n, p)
+            The data, one sample a row.
 
         Returns
         -------

@@ -78,6 +78,7 @@ class OrthogonalKernelKMeans(
     Parameters
     ----------
     n_clusters : int
+        How many clusters to find.
     kernel : str or callable
         A name in `sklearn.metrics.pairwise.kernel_metrics`, ``"precomputed"``, or a function of
         two rows or of two matrices of rows. It need not be positive semidefinite.
@@ -97,6 +98,7 @@ class OrthogonalKernelKMeans(
     inner : str or Solver
         The inner solver, as in `solve`.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or None
+        The seed for random draws.
 
     Attributes
     ----------
@@ -174,6 +176,7 @@ class OrthogonalKernelKMeans(
         X : array_like or sparse matrix, shape (n_samples, n_features)
             Or the kernel matrix, of shape (n_samples, n_samples), if it is precomputed.
         y : ignored
+            It is there for scikit-learn's pipelines.
         sample_weight : array_like, shape (n_samples,), optional
             A row of weight 0 moves no centre, and takes the label of the nearest.
         must_link, cannot_link : array_like, shape (m, 2), optional

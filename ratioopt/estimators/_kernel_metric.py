@@ -83,12 +83,19 @@ class KernelMetricLearner(RobustLearner):
     n_landmarks : int
         More landmarks follow finer structure, and pay where there are thousands of links.
     task : {"cluster", "neighbours"}
+        As for `RobustMetricLearner`.
     shrinkage : "auto" or float
+        As for `RobustMetricLearner`.
     n_links : int, optional
+        As for `RobustMetricLearner`.
     unlabelled : "auto", label or None
+        As for `RobustMetricLearner`.
     inner : str or Solver
+        As for `RobustMetricLearner`.
     max_iter : int
+        As for `RobustMetricLearner`.
     tol : float, optional
+        As for `RobustMetricLearner`.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or None
         These are as for `RobustMetricLearner`.
 

@@ -51,9 +51,11 @@ class TraceRatioLDA(LinearMetric):
     inner : str or Solver
         The inner solver, as in `solve`.
     max_iter : int
+        The most outer iterations from any one start.
     tol : float, optional
         As in `solve`.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or None
+        The seed for random draws.
 
     Attributes
     ----------

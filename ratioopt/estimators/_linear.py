@@ -66,7 +66,9 @@ def mahalanobis_distance(
     components : ndarray, shape (k, p)
         $L$.
     u, v : array_like or sparse row, of p entries
+        The two points.
     squared : bool
+        Return the square of the distance.
     """
     first, second = (np.asarray(dense(point), dtype=float).ravel() for point in (u, v))
     if not len(first) == len(second) == components.shape[1]:

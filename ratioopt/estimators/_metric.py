@@ -60,9 +60,11 @@ class RobustMetricLearner(RobustLearner, LinearMetric):
     inner : str or Solver
         The inner solver, as in `solve`.
     max_iter : int
+        The most outer iterations from any one start.
     tol : float, optional
         As in `solve`. The default is 1e-4, or that of `solve` with ``stages=()``.
     random_state : int, numpy.random.Generator, numpy.random.RandomState or None
+        The seed for random draws.
 
     Attributes
     ----------

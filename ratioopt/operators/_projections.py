@@ -125,6 +125,7 @@ def procrustes(target: ArrayLike, source: ArrayLike | None = None) -> Array:
     Parameters
     ----------
     target : array_like, shape (p, m)
+        The matrix to come nearest to.
     source : array_like, shape (r, m), optional
         With ``r <= p``. The identity by default, which gives the nearest orthonormal matrix.
 

@@ -33,7 +33,9 @@ def prox_l21(
     Parameters
     ----------
     v : array_like, shape (m, r) or (m,)
+        The point to start from.
     step : float
+        The weight of the penalty.
     axis : {1, 0}
         The axis that each norm runs along: 1 shrinks rows, 0 shrinks columns.
     weights : array_like, optional

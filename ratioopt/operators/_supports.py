@@ -21,7 +21,9 @@ def project_sparse(v: ArrayLike, *, k: int = 1, within: str | None = None, **opt
     Parameters
     ----------
     v : array_like
+        The point to start from.
     k : int
+        The most nonzero entries, or rows.
     within : {"ball", "box", "orthant", "simplex", "sphere", "stiefel"}, optional
         A set that they must also lie in; a ball must be about the origin. On "stiefel" k counts
         rows, and the projection is approximate: it keeps the longest.

@@ -45,6 +45,7 @@ class KernelKMeans(PartitionProblem):
     K : array_like, shape (n, n)
         A symmetric kernel matrix. It need not be positive semidefinite.
     n_clusters : int
+        How many clusters to find.
     sample_weight : array_like, shape (n,), optional
         Positive weights $w$. Then $\sqrt{w_i w_j} K_{ij}$ takes the place of $K_{ij}$, and
         $\sqrt w$ that of the vector 1.
@@ -97,9 +98,13 @@ class KernelKMeans(PartitionProblem):
         Parameters
         ----------
         X : array_like or sparse matrix, shape (n, p)
+            The data, one sample a row.
         n_clusters : int
+            How many clusters to find.
         sample_weight : array_like, shape (n,), optional
+            A nonnegative weight for each row.
         effort : {"low", "medium", "high"}
+            How long the search goes on, as for `KernelKMeans`.
         """
         points = Labels()
         X = as_matrix(points.align(X, "X", 0), "X")

@@ -27,7 +27,9 @@ class LinearFractional(BuiltinProblem):
     domain : Constrained, Box, Simplex, or another domain with `minimise_linear`
         The denominator must be positive on all of it.
     c0, d0 : float
+        The constants of the numerator and of the denominator.
     sense : {"min", "max"}
+        Whether to minimise or to maximise the ratio.
     """
 
     numerator: Term

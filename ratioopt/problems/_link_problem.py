@@ -117,6 +117,7 @@ class LinkProblem(SubspaceProblem):
         must_link, cannot_link : array_like, shapes (s, 2) and (d, 2)
             Row positions in `X`.
         rank : int
+            The number of columns of W.
         **options
             Passed to the class, as `must_weights` and `cannot_weights` are.
         """

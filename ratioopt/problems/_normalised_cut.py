@@ -44,6 +44,7 @@ class NormalisedCut(PartitionProblem):
         stands for $(A + A^\top) / 2$. A self-loop adds to the volume and is never cut. A node
         without edges changes no term: it gets the label 0, and is never a cluster of its own.
     n_clusters : int
+        How many clusters to find.
 
     Examples
     --------

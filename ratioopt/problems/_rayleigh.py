@@ -20,6 +20,7 @@ class RayleighQuotient(QuadraticRatio):
     A, B : array_like, sparse matrix or LinearOperator, shape (p, p)
         Symmetric, with `B` positive semidefinite. Hermitian ones make x complex.
     sense : {"min", "max"}
+        Whether to minimise or to maximise the ratio.
     """
 
     def __init__(self, A: Any, B: Any, *, sense: str = "min") -> None:

@@ -39,10 +39,12 @@ class SharpeRatio(BuiltinProblem):
     Parameters
     ----------
     mean : array_like, shape (n,)
+        The expected return of each asset.
     covariance : array_like, shape (n, n)
         Positive semidefinite. A riskless portfolio that gains makes the ratio unbounded.
         A pandas frame is put in the order of the labels of `mean`.
     risk_free : float
+        The return of cash, in the unit of `mean`.
     domain : Domain, optional
         The set C of portfolios. Its pandas labels are put in the order of `mean`. `Simplex` by
         default: long only, and fully invested.

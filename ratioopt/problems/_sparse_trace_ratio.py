@@ -41,6 +41,7 @@ class SparseTraceRatio(BuiltinProblem):
     A, B : array_like, shape (p, p)
         Symmetric, with `B` positive semidefinite.
     rank : int
+        The number of columns of W.
     gamma : float
         Larger values keep fewer features, down to `rank` of them.
     """

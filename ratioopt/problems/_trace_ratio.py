@@ -29,7 +29,9 @@ class TraceRatio(QuadraticRatio):
         are only multiplied with, never formed. Up to that size, Dask arrays are computed.
         Complex ones must be Hermitian. They make W complex, and are always formed.
     rank : int
+        The number of columns of W.
     sense : {"min", "max"}
+        Whether to minimise or to maximise the ratio.
 
     Attributes
     ----------

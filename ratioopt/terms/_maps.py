@@ -172,6 +172,7 @@ class Linear(_OfMatrix):
     Parameters
     ----------
     A : array_like, sparse matrix or Dask array, shape (m, p)
+        The matrix.
     offset : array_like, shape (m,) or (m, r), optional
         For a vector x, one number stands for all m.
     """

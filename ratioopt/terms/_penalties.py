@@ -270,7 +270,9 @@ class L21(RowPenalty):
     Parameters
     ----------
     of : map, optional
+        What it acts on. By default, x itself.
     weights : array_like, shape (m,), optional
+        A nonnegative weight for each row.
     """
 
     _nonnegative = True
@@ -369,7 +371,9 @@ class Huber(RowPenalty):
     Parameters
     ----------
     of : map, optional
+        What it acts on. By default, x itself.
     delta : float
+        The length at which the penalty turns from quadratic to linear.
     """
 
     _nonnegative = True

@@ -43,6 +43,7 @@ class Capped(_ConcaveInNorms):
     Parameters
     ----------
     of : map, optional
+        What it acts on. By default, x itself.
     cap : float
         Positive, and in the units of z.
     """
@@ -126,6 +127,7 @@ class L2p(_ConcaveInNorms):
     Parameters
     ----------
     of : map, optional
+        What it acts on. By default, x itself.
     p : float
         Above 0 and at most 2. Below 1 the penalty is not convex, and gives no certificate.
     """
@@ -158,7 +160,9 @@ class TopK(Penalty):
     Parameters
     ----------
     of : map, optional
+        What it acts on. By default, x itself.
     k : int
+        How many of the largest magnitudes are summed.
     """
 
     _nonnegative = True

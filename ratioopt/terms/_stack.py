@@ -24,6 +24,7 @@ class Stack(Map):
     Parameters
     ----------
     entries : list of terms or numbers
+        One for each entry of the vector.
     """
 
     _own_curvature = "affine"

@@ -39,6 +39,7 @@ def check_operator(
     shape : tuple of int
         The shape of the test inputs. A domain uses its own.
     rng : int, numpy.random.Generator or None
+        The seed for random draws. None takes a fresh one.
 
     Raises
     ------

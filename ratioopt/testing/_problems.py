@@ -34,7 +34,9 @@ def check_problem(problem: RatioProblem, *, rng: int | np.random.Generator | Non
     Parameters
     ----------
     problem : RatioProblem
+        An instance of a subclass, or a built-in problem.
     rng : int, numpy.random.Generator or None
+        The seed for random draws. None takes a fresh one.
 
     Raises
     ------

@@ -30,6 +30,7 @@ def check_solver(solver: Solver | str, *, problems: Iterable[RatioProblem] | Non
     Parameters
     ----------
     solver : Solver or str
+        The solver to test, or its registered name.
     problems : iterable of RatioProblem, optional
         By default, small problems on the sphere, Stiefel, a box and the simplex.
 

@@ -40,7 +40,9 @@ class CvxpyRatio(RatioProblem):
         one serves for any ratio. Otherwise it is concave when minimising and convex when
         maximising, or the reverse if the best ratio is negative.
     constraints : sequence of cvxpy constraints
+        They must follow cvxpy's rules of convexity.
     sense : {"min", "max"}
+        Whether to minimise or to maximise the ratio.
 
     Attributes
     ----------
