@@ -67,6 +67,8 @@ CURVED = [
     lambda x: np.sort(abs(x))[-2:].sum() + np.prod(M(x), axis=0) + M(x).min(0),
     lambda x: np.clip(x, 0.3, 0.6) * np.tanh(x) + np.logaddexp(x, 1) + 2**x + np.cos(x),
     lambda x: np.sqrt(np.sum(M(x) ** 2, axis=1)) + (x[:2] ** 2) ** np.array([1.5, 0.7]),
+    lambda x: np.median(M(x), axis=1) + np.quantile(x**3, 0.3) + np.percentile(M(x), 100, -1),
+    lambda x: np.maximum.accumulate(A @ x)[2:] - np.minimum.accumulate(M(x), axis=1),
     lambda x: np.exp(1j * x).sum().imag + np.hypot(x[0], x[1:]),
 ]
 

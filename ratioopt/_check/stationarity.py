@@ -123,8 +123,9 @@ def _better_neighbour(objective: Objective, best: Point) -> Point | None:
 
 def _by_descents(near: Neighbourhood, start: Point, thorough: bool) -> Evidence:
     x, domain, model = near.best.x, near.objective.domain, near.loss
-    measure = near.measure(next(near.descent(model, x)))
+    measure = math.inf
     try:
+        measure = near.measure(next(near.descent(model, x)))
         if measure > near.small or (thorough and model.differentiable):
             measure, model = least_measure(near, measure, exhaustive=thorough)
         if measure > near.small:

@@ -32,6 +32,9 @@ _KINKS = (
     "Declare such kinks with `ratioopt.terms`, or state a maximum of ratios as a `WorstRatio`."
 )
 _ALTERED = "no longer returns what was recorded. It keeps state, or its data have changed."
+_RANDOM = (
+    "A method returns different values for the same x. Draw any random numbers once, outside it."
+)
 _NOISE = "The denominator there is hardly larger than its own rounding."
 _UNPROVED = (
     "No engine could improve on this point, or prove it optimal. The coefficients may span too "
@@ -180,10 +183,19 @@ def _unless_disproved(objective: Objective, best: Point, found: Verdict) -> Verd
     model = objective.model
     if altered := model.altered(best.x, best.ratios):
         return Verdict(Status.STALLED, reason=f"{altered} {_ALTERED}")
+    if len(model.methods) < len(model.recordings) and not _repeats(objective, best):
+        return Verdict(Status.STALLED, reason=_RANDOM)
     if model.structure.constrained and model.constraints.violation(best.x.ravel()) > GAP:  # type: ignore[union-attr]
         return Verdict(Status.STALLED, reason="The point violates a constraint.")
     ending = beyond_the_margin(objective, best)
     return found if ending is None else Verdict(ending[0], reason=ending[1])
+
+
+def _repeats(objective: Objective, best: Point) -> bool:
+    """Whether a second call gives the same ratio. Else the best point was only the luckiest."""
+    model, first = objective.model, best.ratio if best.ratios is None else best.ratios
+    again = np.divide(model.numerator(best.x), model.denominator(best.x))
+    return np.allclose(again, first, rtol=FLOOR, atol=0.0, equal_nan=True)
 
 
 def _standing(

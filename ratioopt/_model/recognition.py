@@ -95,7 +95,7 @@ class _Recognition:
         if all(isinstance(term, Dot) for _, term in found):
             found = Sum([])
         else:
-            sums = [(self._at(place) * np.conj(w)).sum().real for place, w in rest.items()]
+            sums = [_weighted_sum(self._at(place), w) for place, w in rest.items()]
             tape = self._recorder.tape(sum(sums[1:], sums[0]).place)
         try:
             left = Recorded(self.name, tape, convexity_on(tape, self.packing))
@@ -314,6 +314,13 @@ def _weighted(z: Symbol, w: Array) -> tuple[float, Symbol]:
     if z.ndim == 2 and (w == w[:, :1]).all():
         return 1.0, z * w[:, :1]
     return 1.0, (z * w).taken(np.flatnonzero(w))
+
+
+def _weighted_sum(z: Symbol, w: Array) -> Symbol:
+    """An entry without weight is left out, since it may be undefined, as under `numpy.where`."""
+    if not w.all():
+        z, w = z.taken(np.flatnonzero(w)), w[w != 0]
+    return (z * np.conj(w)).sum().real
 
 
 def _real_entries(z: Symbol) -> Symbol:

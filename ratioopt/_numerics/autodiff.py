@@ -109,8 +109,10 @@ class _Autograd(Differentiable):
         self._ask_for_the_attribute(error, value)
         return Untraceable(
             f"autograd cannot differentiate {self.name} ({type(error).__name__}: {error}). "
-            "Use `import autograd.numpy as np` in place of `numpy`, and `@` for `.dot` and `vdot`. "
-            "Avoid float(), .copy(), assignment into arrays, sparse matrices and calls to terms. "
+            "`explain(problem)` says why it was not recorded: use `.to_numpy()` on pandas data, "
+            "and `np.stack` to build arrays. For autograd, use `import autograd.numpy as np` in "
+            "place of `numpy`, and `@` for `.dot` and `vdot`. Avoid float(), .copy(), assignment "
+            "into arrays, sparse matrices and calls to terms. "
             f"Or declare it in terms, or define {self.name}_gradient."
         )
 

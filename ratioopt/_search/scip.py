@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ratioopt._conic import Expression
 from ratioopt._conic.engines import Answer, Standard
 from ratioopt._core.arrays import Array
-from ratioopt._core.errors import SolverMismatchError
+from ratioopt._core.errors import ProblemError, SolverMismatchError
 from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._model import Model
 from ratioopt._objectives.base import negative_denominator
@@ -25,6 +26,8 @@ from ratioopt.domains import Domain, Sparse, Stiefel
 from ratioopt.domains._constraints import Constraints
 from ratioopt.domains._nonnegative import NonnegativeStiefel
 from ratioopt.domains._packing import packing_of
+from ratioopt.forms._integers import with_positive_denominators
+from ratioopt.terms import Sum
 from ratioopt.terms._tree import Node
 
 if TYPE_CHECKING:
@@ -51,6 +54,7 @@ class ScipSearch(Search):
         if model.structure.entries > _MOST_ENTRIES:
             raise Declined("it has too many data for SCIP")
         _require_scip()
+        data = _without_the_empty_choice(model, data)
         self._model, self._data, self._bound, self._nodes = model, data, -math.inf, 0
         rng = np.random.default_rng(PROBE_SEED)
         self._samples = [model.domain.random(rng) for _ in range(_SAMPLES)]
@@ -154,6 +158,23 @@ def _enclosing(domain: Domain) -> Constraints | None:
         zeros, gram = np.zeros(domain.shape), Stiefel(*domain.shape)._constraint_data
         return Constraints.within(zeros, zeros + 1, *gram.stated)
     return None
+
+
+def _without_the_empty_choice(model: Model, data: Constraints) -> Constraints:
+    """Without a corner of an integer box at which the ratio is 0 / 0, and no margin is left."""
+    above, below, zero = model.numerator, model.denominator, np.zeros(model.domain.shape)
+    if not (isinstance(above, Sum) and isinstance(below, Sum) and below.curvature == "affine"):
+        return data
+    slope = below.gradient_at(zero).ravel()
+    corner = np.where(slope > 0, data.lower, data.upper)
+    if not (data.integer.all() and slope.all() and np.isfinite(corner).all()):
+        return data
+    with suppress(ProblemError):
+        there = Expression.constant(model.sign * above.value_at(corner.reshape(zero.shape)))
+        return with_positive_denominators(
+            data, there, Expression.of(slope[None], below.value_at(zero))
+        )
+    return data
 
 
 def _curvature(part: Node) -> str:

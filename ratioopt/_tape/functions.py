@@ -156,6 +156,25 @@ def _along(name: str, a: Symbol, axis: int | None) -> Symbol:
     return +_swapaxes(_swapaxes(+a, axis, -1).then(name), axis, -1)
 
 
+@implements(np.quantile)
+def _quantile(a: Symbol, q: Any, axis: int | None = None) -> Symbol:
+    """Between the two sorted entries around it."""
+    if not isinstance(a, Symbol) or np.ndim(q) or not 0 <= q <= 1:
+        raise TypeError
+    ordered, axis = np.sort(a, axis), axis or 0
+    below, share = divmod(float(q) * (ordered.shape[axis] - 1), 1)
+    low = np.take(ordered, int(below), axis)
+    return (1 - share) * low + share * np.take(ordered, int(below) + 1, axis) if share else +low
+
+
+def _running(choose: np.ufunc, a: Symbol, axis: int = 0) -> Symbol:
+    """A running maximum or minimum, over windows that double in length."""
+    places = np.arange(a.shape[axis])
+    for k in range((len(places) - 1).bit_length()):
+        a = choose(a, np.take(a, (places - 2**k).clip(0), axis))
+    return +a
+
+
 @implements(np.diff)
 def _diff(a: Symbol, n: int = 1, axis: int = -1) -> Symbol:
     for _ in range(n):
@@ -261,6 +280,10 @@ FUNCTIONS |= {
     np.ptp: lambda a, axis=None: _max(a, axis) - _min(a, axis),
     np.cumsum: lambda a, axis=None: _along("cumsum", a, axis),
     np.sort: lambda a, axis=-1: _along("sort", _real_only(a), axis),
+    np.median: lambda a, axis=None: _quantile(a, 0.5, axis),
+    np.percentile: lambda a, q, axis=None: _quantile(a, np.divide(q, 100), axis),
+    np.maximum.accumulate: partial(_running, np.maximum),
+    np.minimum.accumulate: partial(_running, np.minimum),
     np.ravel: lambda a, order="C": _reshape(a, -1, order),
     np.append: lambda a, b, axis=None: _assembled(lambda p: np.append(p[0], p[1], axis), [a, b]),
     np.trace: lambda a, offset=0, axis1=0, axis2=1: np.diagonal(a, offset, axis1, axis2).sum(-1),

@@ -137,6 +137,8 @@ class Symbol:
         self.overwritten(joined([self, new]).taken(positions))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if method != "__call__" and getattr(ufunc, method) in FUNCTIONS:
+            return self.__array_function__(getattr(ufunc, method), (), args, options)
         if method != "__call__" or options:
             self.recorder.refuse(f"it uses {ufunc.__name__} with {next(iter(options), method)}")
         return self.__array_function__(ufunc, (), args, options)

@@ -12,7 +12,10 @@ from ratioopt._tape.operations import OPERATIONS, Step
 
 # Two orders of the same arithmetic agree to this share, unless the terms cancel.
 _AGREES = 1e-9
-_STEEP = 1e200  # stands in for a vertical slope
+_BESIDE_ZERO = 1e-300  # where a root is taken, for its slope at 0 as a limit
+_STEEP = 1e100  # a slope beyond this is vertical
+# Operations on single entries, whose slope may be undefined at one that has no weight.
+_ENTRYWISE = "power", "log", "log1p", "divide", "multiply", "square", "exp", "expm1", "abs"
 
 
 class Tape:
@@ -89,14 +92,22 @@ class Tape:
 
     def pull_back(self, values: Sequence[Array], weights: ArrayLike) -> Array:
         """The gradient of the weighted result, given the `values` of all steps."""
-        pulled = self.pulled(values, len(values) - 1, weights)
-        return pulled[0] if 0 in pulled else np.zeros(values[0].shape)
+        found = self.pulled(values, len(values) - 1, weights).get(0)
+        if found is None:
+            return np.zeros(values[0].shape)
+        if (undefined := np.isnan(found)).any() and np.isfinite(values[-1]).all():
+            return np.where(undefined, self._limit(values, weights), found)
+        return found
 
-    def subgradient(self, x: Array) -> Array:
-        """The gradient of one entry, where a vertical slope times 0 is 0: as for a norm's root."""
+    def _limit(self, values: Sequence[Array], weights: ArrayLike) -> Array:
+        """The gradient where a vertical slope meets a factor of 0, as that of a root does at 0."""
+        values = list(values)
         with np.errstate(all="ignore"):
-            pulled = self.pulled(self.values(x), len(self.steps) - 1, 1.0, steepest=_STEEP)[0]
-        return np.where(np.abs(pulled) > _STEEP**0.5, np.copysign(np.inf, pulled), pulled)
+            for place, step, _, _ in reversed(self._backward):
+                operands = _beside_zero(step, [values[i] for i in step.operands])
+                values[place] = OPERATIONS[step.operation].value(step, *operands)
+            found = self.pulled(values, len(values) - 1, weights, as_limit=True)[0]
+        return np.where(np.abs(found) > _STEEP, np.copysign(np.inf, found), found)
 
     def pulled(
         self,
@@ -104,7 +115,8 @@ class Tape:
         start: int,
         weights: ArrayLike,
         through: Callable[[Step], bool] | None = None,
-        steepest: float | None = None,
+        *,
+        as_limit: bool = False,
     ) -> dict[int, Array]:
         """Weights on one step, as weights on x and on the steps that they are not let `through`."""
         pulled = {start: np.zeros(values[start].shape) + np.asarray(weights)}
@@ -112,13 +124,11 @@ class Tape:
             if place not in pulled or (through and not through(step)):
                 continue
             g, operands = pulled.pop(place), [values[i] for i in step.operands]
+            operands = _beside_zero(step, operands) if as_limit else operands
             for i, target, axes, is_real in targets:
                 part = pull(step, i, g, values[place], *operands)
-                part = (
-                    np.nan_to_num(part, nan=np.nan, posinf=steepest, neginf=-steepest)
-                    if steepest
-                    else part
-                )
+                if as_limit and step.operation in _ENTRYWISE:
+                    part = np.where(g == 0, 0.0, part)
                 part = part.sum(axes, keepdims=True) if axes else part
                 part = part.real if is_real else part
                 pulled[target] = pulled[target] + part if target in pulled else part
@@ -183,6 +193,11 @@ class Tape:
 
     def __reduce__(self) -> tuple:
         return Tape, (self.steps, self.constants)
+
+
+def _beside_zero(step: Step, operands: list[Array]) -> list[Array]:
+    is_root = step.operation == "power" and 0 < step.parameter < 1
+    return [np.where(a == 0, _BESIDE_ZERO, a) for a in operands] if is_root else operands
 
 
 def hashable(parameter: object) -> Hashable:

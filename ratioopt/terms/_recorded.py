@@ -60,12 +60,6 @@ class Recorded(Function):
             return False
         return wider.curvature == self.curvature
 
-    def _differentiate(self, x: Array) -> Array:
-        gradient = super()._differentiate(x)
-        if self.convexity and np.isnan(gradient).any():
-            return self.tape.subgradient(x)
-        return gradient
-
     def epigraph(self, programme: Programme, weight: float) -> Expression | None:
         found, needed = self.convexity, "convex" if weight > 0 else "concave"
         if not (found and found.is_conic) or self.curvature != needed:
