@@ -241,7 +241,7 @@ def test_the_error_says_what_is_missing(problem, missing):
 
 def test_without_scip_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyscipopt", None)
-    with pytest.raises(SolverMismatchError, match=r"ratioopt\[scip\]"):
+    with pytest.raises(SolverMismatchError, match=r"\.\[scip\]"):
         solve(declared(SQUARE, lambda x: 1 + anp.sin(x[0] * x[1])), gap=1e-4)
 
 

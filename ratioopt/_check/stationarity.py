@@ -25,7 +25,7 @@ from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
 from ratioopt._core.tolerances import FEASIBLE
 from ratioopt._objectives import Objective, Point, objective_of
-from ratioopt.domains import Domain
+from ratioopt.domains import Constrained, Domain
 from ratioopt.domains._geometry import aside
 from ratioopt.domains._moves import MOST_SWAPPED, neighbours
 from ratioopt.domains._pieces import Pieces
@@ -152,13 +152,16 @@ def _by_programmes(near: Neighbourhood, start: Point) -> Evidence:
     measure, multipliers = kkt_measure(near.subproblem, units)
     if gains_without_end(near.objective, start, best):
         return Evidence(measure, status=Status.STALLED, reason=AT_INFINITY)
-    cheap = (
-        tol <= _FINE and best.x.size <= _PERTURBED and not near.objective.model.structure.integer
-    )
+    # A start can lie on a saddle, but a descent hardly ends on one.
+    perturbed = (tol <= _FINE and best.x.size <= _PERTURBED) or best.loss >= start.loss
+    domain, integer = near.objective.domain, near.objective.model.structure.integer
     try:
+        # A random step leaves no corner on all its sides, as a product of the entries needs.
+        if isinstance(domain, Constrained) and not integer:
+            near.visit(best.x + _PERTURBATION * (domain._centre - best.x))
         step = _PERTURBATION * units * near.rng.standard_normal(units.shape) / math.sqrt(units.size)
         # A constraint that pushes a step back lets its opposite through.
-        solver = _solver(near) if cheap else None
+        solver = _solver(near) if perturbed and not integer else None
         for side in (step, -step):
             if solver and (other := _solved_from(near, solver, best.x + side)):
                 near.visit(other.x)

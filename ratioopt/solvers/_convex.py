@@ -115,7 +115,10 @@ class Convex(Solver):
         """One of Dinkelbach's steps."""
         x, terms, scale = subproblem.x, subproblem.terms, subproblem.scale
         engine = subproblem._model.engine or self.engine
-        found = least_value(terms, data, x, scale, centred=centred, engine=engine)
+        try:
+            found = least_value(terms, data, x, scale, centred=centred, engine=engine)
+        except NoConicForm:  # λ has changed its sign, and with it the side that needs cones
+            return InnerResult(x, memory=_Memory(None, region), settled=True)
         best = _feasible(found, data, subproblem)
         if best is None and centred:  # a ratio of nearly 0 makes its units far too small
             found = least_value(terms, data, x, scale, centred=False, engine=engine)

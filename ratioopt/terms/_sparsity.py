@@ -9,6 +9,7 @@ from ratioopt._conic import Expression, Programme
 from ratioopt._core.arrays import Array, inner, scale_rows, squared_row_norms
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import as_count, as_positive
+from ratioopt._tape.epigraphs import power
 from ratioopt.operators._proximal import top_k_slope
 from ratioopt.registry import proximal
 from ratioopt.terms._algebra import Sum, Term
@@ -150,6 +151,12 @@ class L2p(_ConcaveInNorms):
 
     def prox(self, v: Array, step: float) -> Array:
         return proximal["l2p"](v, step, p=self.p)
+
+    def conic(self, programme: Programme, z: Expression) -> Expression | None:
+        if self.p < 1 or programme._is_local:
+            return None
+        norms = programme.norms(z, len(self.of(programme.point)))
+        return (norms if self.p == 1 else power(self.p, programme, norms)).sum()
 
 
 class TopK(Penalty):

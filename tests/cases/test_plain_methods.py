@@ -4,12 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from cases.checks import assert_certified, assert_solved
+from cases.checks import assert_certified, assert_solved, quietly
+from scipy.optimize import LinearConstraint
 from support import declare
 
 from ratioopt import ConvergenceWarning, Status, SumOfRatios, solve
 from ratioopt._tape import record
-from ratioopt.domains import Box, Simplex
+from ratioopt.domains import Box, Constrained, Simplex, Sparse
+from ratioopt.terms import L1, Dot, L2p, Linear
 
 FIRST = np.array([True, False])
 
@@ -71,3 +73,49 @@ def test_the_densest_subgraph_is_proved_although_the_empty_one_has_no_density():
     best = ((sets @ edges * sets).sum(axis=1) / sets.sum(axis=1)).max()
     problem = declare(Box(0, 1, shape=13, integrality=True), lambda x: x @ edges @ x, np.sum, "max")
     assert_certified(problem, best, gap=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("lower", "gain", "optimum"),
+    [(0, lambda v: abs(v) - 9 * v**2, 1 + 1 / 36), (-1, lambda v: v**2 - v**4, 1.25)],
+)
+def test_an_entry_is_added_although_its_slope_at_0_is_0(lower, gain, optimum):
+    def numerator(x):
+        return 1 - 9 * (x[0] - 0.5) ** 2 + gain(x[1])
+
+    problem = declare(Sparse(Box(lower, 1, shape=3), 2), numerator, 1.0, "max")
+    assert_solved(problem, optimum, x0=[0.5, 0, 0])
+
+
+def budget(n):
+    return Constrained(Box(0, 1, shape=n), LinearConstraint(np.ones(n), ub=1.5))
+
+
+def test_a_start_on_a_saddle_is_left_under_constraints_with_a_loose_tolerance():
+    problem = declare(budget(2), lambda x: (x[0] - 0.25) ** 2 - (x[1] - 0.5) ** 2 + 2, 1.0)
+    assert_solved(problem, 1.75, rel=1e-5, x0=[0.25, 0.5], tol=1e-6)
+
+
+def test_a_geometric_mean_leaves_the_corner_of_a_polytope():
+    problem = declare(
+        budget(4), lambda x: np.prod(x) ** 0.25 + 1, lambda x: 1 + x.sum() / 10, "max"
+    )
+    assert_solved(problem, 1.375 / 1.15, x0=np.zeros(4))
+
+
+def test_a_convex_power_of_norms_is_certified():
+    problem = declare(Simplex(2), L2p(p=1.5), 1.0)
+    assert_certified(problem, 0.5**0.5)
+
+
+def test_a_denominator_without_cones_ends_no_solve_when_the_ratio_changes_its_sign():
+    class Own(L2p):
+        def of_norms(self, norms):
+            return super().of_norms(norms)
+
+    above = L1() - 1.5 * L1(Linear([[0, 1]])) + Dot([0.5, -1]) - 0.3
+    own, ours = (declare(Box(-1, 1, shape=2), above, kind(p=1.5) + 0.1) for kind in (Own, L2p))
+    t = np.linspace(0, 1, 100_001)
+    best = assert_solved(ours, np.min(-(1.5 * t + 0.3) / (t**1.5 + 0.1)), x0=[1, 0]).ratio
+    result = quietly(own, x0=[1, 0])
+    assert not result.converged or result.ratio == pytest.approx(best)

@@ -19,6 +19,7 @@ from ratioopt.solvers._swaps.quadratic import Pencil
 # of order 5. They are counts and not times, so that runs repeat.
 _DESCENTS, _EIGENPROBLEMS = 300, 20_000
 _WIDEST, _MOST_STARTS = 100, 30  # a small problem has no more supports that differ
+_NUDGE = 1e-3  # of an entry's unit: enough for a descent to leave a saddle
 _BATCH = 2**20  # entries of the matrices that are held at once
 
 
@@ -122,6 +123,8 @@ class SupportSearch:
             yield from self._lowest(np.c_[kept, np.tile(outside, len(leaving))], 1)
             return
         convex = self._is_convex(here)
+        if len(support) < k and not convex:
+            yield from self._nudged(here, outside)
         for j in outside:
             # On a convex piece, what it cannot gain beside all the others it cannot gain without.
             if convex and not self._price(np.r_[support, j], here.x).loss < here.loss:
@@ -130,6 +133,20 @@ class SupportSearch:
                 items = domain._items(exchanged := here.x.copy())
                 items[[i, j]] = items[[j, i]]
                 yield self._price(np.r_[support[support != i], j], exchanged)
+
+    def _nudged(self, here: Priced, outside: Array) -> Iterator[Priced]:
+        """Each entry added to either side of 0, where a kink or a saddle may hide its gain."""
+        domain = self._domain
+        for j in outside:
+            support = np.sort(np.r_[here.support, j])
+            if out_of_time() or not (piece := domain._piece(support, here.x)):
+                continue
+            step = np.zeros(domain.shape)
+            domain._items(step)[j] = _NUDGE
+            for sign in 1, -1:
+                if domain._sizes(x := piece.project(here.x + sign * step * self._units))[j]:
+                    loss, x = self.descents.on(piece, x, self._units)
+                    yield Priced(loss, tuple(support.tolist()), x)
 
     def _is_convex(self, here: Priced) -> bool:
         """Whether the points that beat `here` on any piece are a convex set."""
