@@ -4,6 +4,7 @@ At a kink the gradient is large although the point is optimal. So kinks in terms
 those of plain methods get a bundle of gradients, and constraints get a programme.
 """
 
+import copy
 import math
 from collections import deque
 from collections.abc import Iterator
@@ -106,7 +107,8 @@ def _by_bundle(near: Neighbourhood, x: Array) -> float:
 
     It serves for the kinks of plain methods, of which nothing else is known.
     """
-    geometry, bundle, trial, measure = near.geometry, [], x, math.inf
+    geometry, bundle, trial, measure = copy.copy(near.geometry), [], x, math.inf
+    geometry.probe = _REACH  # a boundary further off must not cancel a gradient
     least, each, most = _BUNDLE
     for _ in range(min(least + each * x.size, most)):
         try:

@@ -60,7 +60,8 @@ def _follow(near: Neighbourhood, ray: Array) -> bool:
             losses.append(better.point.loss)
         if losses[-1] > min(losses) + _UPHILL * near.noticeable:
             break
-    reached = norm(last - x) / norm(_STRIDES[-1] * ray)
+    size = np.abs(ray).max()  # beside a pole, the ray's squares underflow
+    reached = norm((last - x) / size) / norm(_STRIDES[-1] * ray / size)
     endless = reached > _UNBLOCKED and _tends_to_a_limit(near, last, losses)
     if found:
         raise Improved(found.point, endless=endless)

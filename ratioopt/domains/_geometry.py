@@ -31,10 +31,13 @@ class Geometry(Space):
         How far each variable can move at most.
     curved : bool
         Whether the chord between two points of the set may leave it.
+    probe : float
+        In units, how far `face` looks for the boundary of a set that is only projected on.
     """
 
     guarded, exact, curved = True, False, True
     extent: Array | float = math.inf
+    probe = _PROBE
     units: Array
 
     def __init__(self, units: Array, retract: Callable[[Array, Array], Array]) -> None:
@@ -51,7 +54,7 @@ class Geometry(Space):
     def face(self, x: Array, gradient: Array) -> Face:
         if not gradient.any():
             return Face(gradient)
-        probe = np.maximum(_PROBE * self.units, _RESOLVED * np.abs(x))
+        probe = np.maximum(self.probe * self.units, _RESOLVED * np.abs(x))
         time = 1 / np.abs(gradient / probe).max()
         slope = -self.move(x, -time * gradient)[1] / time
         if (lost := (np.abs(time * gradient) < _LOST * np.abs(x)) & (gradient != 0)).any():

@@ -10,7 +10,7 @@ from support import declare
 
 from ratioopt import ConvergenceWarning, Status, SumOfRatios, solve
 from ratioopt._tape import record
-from ratioopt.domains import Box, Constrained, Simplex, Sparse
+from ratioopt.domains import Ball, Box, Constrained, Simplex, Sparse
 from ratioopt.terms import L1, Dot, L2p, Linear
 
 FIRST = np.array([True, False])
@@ -119,3 +119,19 @@ def test_a_denominator_without_cones_ends_no_solve_when_the_ratio_changes_its_si
     best = assert_solved(ours, np.min(-(1.5 * t + 0.3) / (t**1.5 + 0.1)), x0=[1, 0]).ratio
     result = quietly(own, x0=[1, 0])
     assert not result.converged or result.ratio == pytest.approx(best)
+
+
+def test_a_ridge_is_followed_to_the_boundary_of_a_ball():
+    def numerator(x):
+        return np.clip([[-2, -2], [0, 1], [2, 2]] @ x + [2, 1, 0], 0, 1).sum() ** 2
+
+    problem = declare(Ball(2), numerator, lambda x: x[0] - x[1] + 7, "max")
+    result = quietly(problem, x0=[-0.411, 0.911])
+    assert not result.converged or result.ratio == pytest.approx(9 / (7 - 7**0.5 / 2))
+
+
+def test_units_that_underflow_beside_a_pole_end_no_solve():
+    def numerator(x):
+        return np.log(np.ptp(x[0] * np.array([1.0, -1, 2])))
+
+    assert quietly(declare(Box([-1, 0], [2, 0]), numerator, 8.0), x0=[2, 0]).ratio < -10
