@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
+from uuid import uuid4
 
 import numpy as np
 import pytest
@@ -90,6 +91,10 @@ class TestLocalScheduler:
     @pytest.mark.parametrize("ends", [1, 2])
     def test_storage_matches_its_formulas(self, chunks, ends):
         check_storage(da.from_array(X, chunks), X, MUST[:, :ends])
+
+    def test_chunks_wider_than_their_declared_dtype_are_not_rounded(self):
+        data = da.from_array(X, (250, -1)).map_blocks(np.copy, dtype=int)
+        check_storage(data, X, MUST[:300])
 
     def test_a_shuffle_in_many_rounds(self, monkeypatch):
         monkeypatch.setattr("ratioopt._rows.dask._BATCH_BYTES", 1)
@@ -382,6 +387,22 @@ class TestCluster:
             (0 * X).tofile(path)
             assert_allclose(points.times(np.eye(8)), disks * X)
             assert_allclose(points.gather(MUST), disks * A)
+
+    def test_a_shuffle_loads_each_stored_chunk_once(self, client, monkeypatch, tmp_path):
+        monkeypatch.setattr("ratioopt._rows.dask_graph._RESIDENT_SHARE", 0)
+        monkeypatch.setattr("ratioopt._rows.dask._BATCH_SHARE", 0)
+        monkeypatch.setattr("ratioopt._rows.dask._BATCH_BYTES", 1)
+        client.run(lambda: setattr(import_module("ratioopt._rows.dask_store"), "_LEFT_FREE", 0))
+
+        def load(chunk):
+            (tmp_path / uuid4().hex).touch()
+            return chunk
+
+        tasks = {("Y", i, 0): (partial(load, chunk),) for i, chunk in enumerate(np.split(X, 8))}
+        points = as_points(da.Array(tasks, "Y", ((125,) * 8, (8,)), dtype=float))
+        for links in np.split(np.arange(360), 3):
+            assert_array_equal(points.gather(MUST[links]), A[links])
+        assert len(list(tmp_path.iterdir())) == 8
 
     def test_large_factors_travel_without_a_warning(self, client):
         Z = np.random.default_rng(0).standard_normal((400_000, 4))

@@ -46,6 +46,13 @@ def test_products_match_their_formulas(storage, m, large):
         assert scaled_error(rows.gram(weights, dtype=np.float32), D, weights) < 1e-4
 
 
+@pytest.mark.parametrize("linked", [6, 10])
+def test_centring_leaves_the_callers_array_alone(linked):
+    X = np.arange(30.0).reshape(10, 3)
+    link_rows(X, np.arange(linked).reshape(-1, 2))
+    assert_allclose(X.ravel(), np.arange(30))
+
+
 @pytest.mark.parametrize("trouble", [None, "a feature that is its class", "a heavy short link"])
 def test_the_laplacian_is_used_unless_it_would_cancel(trouble):
     rng = np.random.default_rng(0)

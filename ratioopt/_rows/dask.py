@@ -5,7 +5,7 @@ A *tile* is one chunk, and a *band* is the tiles that share rows. Nothing is rec
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, check_finite
-from ratioopt._rows.dask_graph import Graph, Key, Task, Tiles
+from ratioopt._rows.dask_graph import Call, Graph, Key, Task, Tiles
 from ratioopt._rows.kernels import blocks, gather_from, gram_of, squared_norms_of
 from ratioopt._rows.points import SURVEYED_ROWS, Points, rounding_of, working_form
 
@@ -28,19 +28,23 @@ _SAMPLE_ROWS_PER_FEATURE = 8  # ... unless that is too few to estimate a scatter
 
 
 class DaskPoints(Points):
-    """A Dask array in any chunks, computed by whichever scheduler is current."""
+    """A Dask array in any chunks, computed by whichever scheduler is current.
+
+    `reused` says that enough passes will follow to repay keeping the tiles on the workers' disks.
+    """
 
     local = False
     offset: Array
 
-    def __init__(self, X: Matrix, *, centre: bool = False, name: str = "X") -> None:
+    def __init__(
+        self, X: Matrix, *, centre: bool = False, name: str = "X", reused: bool = True
+    ) -> None:
         self.X, self.shape, self.dtype, self.rounding = X, X.shape, float, rounding_of(X)
-        self._bands, self._columns = (_extents(sizes) for sizes in X.chunks)
-        self._edges, self._tiles = np.cumsum([0, *X.chunks[0]]), Tiles(X)
+        self._columns = _extents(X.chunks[1])
+        self._edges, self._tiles = np.cumsum([0, *X.chunks[0]]), Tiles(X, reused=reused)
         self._check(name)
         self.offset, self.spread = self._survey(centre)
         self.dtype, self._centre = working_form(X, self.offset, self.spread)
-        self._tiles.reused = True
 
     def times(self, W: Array) -> Array:
         graph, W = self._tiles.graph(), W.astype(self.dtype, copy=False)
@@ -119,8 +123,9 @@ class DaskPoints(Points):
             rounded &= self.X.dtype == np.float64
             link_bytes = 2 * self.shape[1] * (4 if rounded else self.X.dtype.itemsize)
             room = max(_BATCH_BYTES, self._tiles.largest, int(_BATCH_SHARE * graph.memory))
-            count = min(-(-len(across) * link_bytes // room), len(across))
-            for number, at in enumerate(np.array_split(across, count)):
+            count = -(-len(across) * link_bytes // room)
+            count += -count % graph.threads if count > graph.threads else 0  # no thread sits out
+            for number, at in enumerate(np.array_split(across, min(count, len(across)))):
                 if number and number % graph.threads == 0:
                     yield graph, batches
                     graph, batches = self._tiles.graph(), []
@@ -131,24 +136,33 @@ class DaskPoints(Points):
     def _collect(self, graph: Graph, index: Array, *, rounded: bool = False) -> tuple[Task, Task]:
         """A task's arguments: the rows that `index` names in one array, and the index into that."""
         rows, positions = np.unique(index, return_inverse=True)
-        origins = {j: self.offset[part] if rounded else None for j, part in self._columns.items()}
-        picks = {}
-        for i, members in _groups(np.searchsorted(self._edges, rows, side="right") - 1):
-            chosen = graph.send(rows[members] - self._edges[i])
-            picks[i] = {j: (_pick, graph.tile(i, j), chosen, origins[j]) for j in origins}
-        runs = ([picks[i] for i in run if i in picks] for run in graph.runs)
-        pieces = [
-            [graph.add(np.concatenate, [band[j] for band in run]) for j in origins]
-            for run in runs
-            if run
-        ]
+        starts = np.searchsorted(rows, self._edges).tolist()
+        chosen = {
+            i: graph.send(rows[start:stop] - self._edges[i])
+            for i, (start, stop) in enumerate(pairwise(starts))
+            if start < stop
+        }
+
+        def piece(run: list[int], j: int) -> Key:
+            # The tiles fill one array in turn. Fresh memory for each costs more than the copying.
+            first, part = starts[run[0]], self._columns[j]
+            shape = starts[run[-1] + 1] - first, part.stop - part.start
+            origin, dtype = (self.offset[part], np.float32) if rounded else (None, self.X.dtype)
+            task: Call = (partial(np.empty, shape, dtype),)
+            for i in run:
+                task = _pick, task, starts[i] - first, graph.tile(i, j), chosen[i], origin
+            return graph.add(*task)
+
+        runs = ([i for i in run if i in chosen] for run in graph.runs)
+        pieces = [[piece(run, j) for j in self._columns] for run in runs if run]
         return (np.block, pieces), graph.send(positions.reshape(index.shape))
 
     def _check(self, name: str) -> None:
         """Find the worst row on the workers, and let the input layer judge that one."""
         graph = self._tiles.graph()
-        tiles = [(i, j) for i in self._bands for j in self._columns]
-        peaks = graph.compute([graph.add(_peak, graph.tile(i, j)) for i, j in tiles])
+        groups = [[(i, j) for i in run] for run in graph.runs for j in self._columns]
+        tasks = [graph.add(list, [(_peak, graph.tile(*at)) for at in group]) for group in groups]
+        tiles, peaks = chain(*groups), [*chain(*graph.compute(tasks))]
         if None in peaks:
             raise InputError(
                 f"The chunks of {name} must be plain NumPy arrays, not sparse or masked ones. "
@@ -240,11 +254,18 @@ def _adjoint(tile: Array, centre: Array | None, Z: Array, start: int) -> Array:
     return total.T
 
 
-def _pick(tile: Array, rows: Array, origin: Array | None) -> Array:
-    """With an origin, the rows less it in float32."""
-    if origin is None:
-        return tile[rows]
-    return np.subtract(tile[rows], origin, out=np.empty((len(rows), len(origin)), np.float32))
+def _pick(out: Array, start: int, tile: Array, rows: Array, origin: Array | None) -> Array:
+    """`out`, with the rows, less any origin, written from `start` on."""
+    if origin is None:  # a tile may be of a wider dtype than its array declares
+        out = out.astype(np.result_type(out, tile), copy=False)
+    place = out[start : start + len(rows)]
+    if origin is not None:
+        np.subtract(tile[rows], origin, out=place)
+    elif tile.flags.c_contiguous and tile.dtype == out.dtype:
+        tile.take(rows, axis=0, out=place, mode="clip")  # the default mode goes through a copy
+    else:
+        place[:] = tile[rows]
+    return out
 
 
 def _pick_in_band(rows: list[Array], tile: Array, block_id: tuple[int, int] = (0, 0)) -> Array:

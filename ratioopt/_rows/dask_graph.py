@@ -24,6 +24,7 @@ from ratioopt._rows.kernels import blocks
 
 Key = tuple[str | int, ...]
 Task = object  # a key, a value, a tuple of a function and its arguments, or a list of these
+Call = tuple[Callable[..., object], *tuple[Task, ...]]
 Client = Any  # distributed.Client, which need not be installed
 
 _RESIDENT_SHARE = 0.25  # of the workers' memory, up to which an array is kept there
@@ -42,8 +43,8 @@ class Tiles:
         Whether enough passes will follow to repay keeping the tiles on the workers' disks.
     """
 
-    def __init__(self, X: Matrix) -> None:
-        self._X, self.reused = X, False
+    def __init__(self, X: Matrix, *, reused: bool) -> None:
+        self._X, self.reused = X, reused
         self._source: _Source | None = None
         self.largest = X.dtype.itemsize * math.prod(map(max, X.chunks))
 
@@ -131,7 +132,7 @@ class Graph:
     """One computation on the tiles."""
 
     def __init__(self, source: _Source, stored: dict[Key, Task], get: Callable[..., Any]) -> None:
-        self._source, self._get = source, get
+        self._source, self._get, self._has_stores = source, get, bool(stored)
         self.memory, self.threads, self.runs = source.memory, source.threads, source.runs
         self._tasks, self._token, self._bytes = source.tasks | stored, uuid4().hex, 0
 
@@ -141,7 +142,9 @@ class Graph:
 
     def add(self, function: Callable[..., object], *arguments: Task) -> Key:
         label = getattr(function, "func", function).__name__.strip("_")
-        key = f"ratioopt-{label}-{self._token}", len(self._tasks)
+        # Dask deals a large group of tasks out to any worker, away from the stores that they read.
+        group = uuid4().hex if self._has_stores else self._token
+        key = f"ratioopt-{label}-{group}", len(self._tasks)
         self._tasks[key] = function, *arguments
         return key
 

@@ -41,10 +41,8 @@ class TileStore:
                 dask.get(self._graphs[key], key),
                 shutil.disk_usage(get_worker().local_directory),
             )
-            if (
-                not isinstance(tile, np.memmap)
-                and disk.free - tile.nbytes > _LEFT_FREE * disk.total
-            ):
+            # A memory map is on a disk already, and any other kind of tile is about to be refused.
+            if type(tile) is np.ndarray and disk.free - tile.nbytes > _LEFT_FREE * disk.total:
                 offset = self._file.seek(0, 2)
                 tile.tofile(self._file)
                 self._places[key] = tile.dtype, offset, tile.shape

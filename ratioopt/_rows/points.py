@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -142,9 +142,14 @@ class TinyPoints(Points):
 
 
 class DensePoints(Points):
-    """An array in memory or memory-mapped. A large one is never copied, only read in blocks."""
+    """An array in memory or memory-mapped. A large one is never copied, only read in blocks.
 
-    def __init__(self, X: Array, *, centre: bool = False, rounding: float | None = None) -> None:
+    A small one is centred in a copy, or in place if it is a `spare` copy already.
+    """
+
+    def __init__(
+        self, X: Array, *, centre: bool = False, rounding: float | None = None, spare: bool = False
+    ) -> None:
         self.shape = X.shape[0], X.shape[1]
         self.rounding = rounding or rounding_of(X)
         sample = X[:: max(1, len(X) // SURVEYED_ROWS)].astype(float)
@@ -152,11 +157,19 @@ class DensePoints(Points):
         middle = np.median(sample, axis=0) if centre else np.zeros(X.shape[1])
         self.offset, self.spread = middle, np.abs(sample - middle).max()
         if X.size <= SMALL:
-            self.X = np.subtract(X, middle, dtype=float, order="C")
+            spare &= X.dtype == float and X.flags.c_contiguous and X.flags.writeable
+            self.X = np.subtract(X, middle, out=X if spare else None, dtype=float, order="C")
             self.dtype, self._centre = float, None
         else:
             self.X = X
             self.dtype, self._centre = working_form(X, middle, self.spread)
+
+    @cached_property
+    def _single(self) -> Array:
+        return self.X.astype(np.float32)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_single"}
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
         for part in blocks(*self.shape, SMALL):
@@ -187,8 +200,8 @@ class DensePoints(Points):
     def gram(self, index: Array, weights: Array, dtype: DTypeLike) -> Array:
         as_held = self._centre is None and self.X.dtype == self.dtype and self.X.flags.c_contiguous
         X = self.X
-        if X.size <= SMALL and len(index) >= len(X):  # round the rows once, not for each link
-            X = X.astype(dtype, copy=False)
+        if X.size <= SMALL and len(index) >= len(X) and dtype == np.float32:
+            X = self._single  # round the rows once, not for each link
         exact = np.result_type(self.dtype if X is self.X else dtype, dtype)
         if as_held and X.dtype == exact and laplacian_serves(X, index, weights):
             return laplacian_gram(X, index, weights, dtype)

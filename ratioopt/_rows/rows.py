@@ -15,7 +15,7 @@ from ratioopt._core.device import to_host
 from ratioopt._core.inputs import Matrix, as_matrix, check_memory, is_dask, owned
 from ratioopt._rows.incidence import Identity, Incidence
 from ratioopt._rows.points import SMALL, DensePoints, Points, TinyPoints, blocks, suits_float32
-from ratioopt._rows.storage import as_points, take_rows
+from ratioopt._rows.storage import as_points, check_on_workers, take_rows
 
 _FEW_LINKED = 1 / 4  # up to this share of the rows of large data, the linked ones are copied
 
@@ -217,10 +217,11 @@ def link_rows(X: Matrix, *links: Array) -> list[Rows]:
         if not linked.all():
             linked[pairs] = True
     count = np.count_nonzero(linked)
-    if count < len(linked) and (count * X.shape[1] <= SMALL or count <= _FEW_LINKED * len(linked)):
+    few = count * X.shape[1] <= SMALL or count <= _FEW_LINKED * len(linked)
+    if copied := few and count < len(linked):
         if is_dask(X):
-            as_points(X)  # looks for NaN while the rows still have the caller's positions
+            check_on_workers(X)  # while the rows still have the caller's positions
         X, position = take_rows(X, np.flatnonzero(linked)), np.cumsum(linked) - 1
         links = tuple(position[pairs] for pairs in links)
-    frame = _Frame(as_points(X, centre=True))
+    frame = _Frame(as_points(X, centre=True, spare=bool(copied)))
     return [Rows(frame, pairs) for pairs in links]

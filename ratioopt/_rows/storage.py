@@ -13,8 +13,11 @@ from ratioopt._rows.points import DensePoints, Points, SparsePoints
 _LARGEST_MADE_DENSE = 2**16
 
 
-def as_points(X: Matrix, *, centre: bool = False, name: str = "X") -> Points:
-    """Wrap a checked matrix. `centre` allows a shift, which only differences can ignore."""
+def as_points(X: Matrix, *, centre: bool = False, name: str = "X", spare: bool = False) -> Points:
+    """Wrap a checked matrix. `centre` allows a shift, which only differences can ignore.
+
+    A `spare` matrix is a copy that may be overwritten.
+    """
     if is_dask(X):
         from ratioopt._rows.dask import DaskPoints
 
@@ -25,7 +28,14 @@ def as_points(X: Matrix, *, centre: bool = False, name: str = "X") -> Points:
         if np.prod(X.shape, dtype=float) > _LARGEST_MADE_DENSE:
             return SparsePoints(X)
         X = X.toarray()
-    return DensePoints(X, centre=centre)
+    return DensePoints(X, centre=centre, spare=spare)
+
+
+def check_on_workers(X: Matrix) -> None:
+    """Look for NaN in a Dask array, without keeping its chunks."""
+    from ratioopt._rows.dask import DaskPoints
+
+    DaskPoints(X, reused=False)
 
 
 def take_rows(X: Matrix, rows: Array) -> Matrix:

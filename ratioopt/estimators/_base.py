@@ -20,7 +20,8 @@ from ratioopt._core.inputs import Matrix, as_array, as_matrix, as_rng, is_dask
 from ratioopt._core.stored import Stored
 from ratioopt._numerics.linalg import eigh, fix_signs
 from ratioopt._problem import RatioProblem
-from ratioopt._rows import Rows, as_points
+from ratioopt._rows import Rows
+from ratioopt._rows.storage import check_on_workers
 from ratioopt.estimators._blockwise import map_rows
 from ratioopt.estimators._inputs import checked_features
 from ratioopt.estimators._interrupts import finishes_first, solve_within_fit
@@ -101,7 +102,7 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         warn_of_another_order(X, y, "y")
         X, rng = checked_features(self, X, reset=True), as_rng(self.random_state, "random_state")
         if is_dask(X):
-            as_points(X, centre=True)  # looks for NaN on the workers
+            check_on_workers(X)
         n, plain = X.shape[0], self._is_plain()
         near, far = (None, None) if triplets is None else as_triplets(triplets, n)
         must = given_links("must", must_link, must_weights, near, n)
