@@ -28,8 +28,7 @@ class Curvature:
     curvature 2(m - θ). Dividing by it removes the ill-conditioning that mixed units bring.
 
     Whatever it proposes is checked against the true objective, so a costly M is formed in single
-    precision, and a very costly one from `n_rows` of its rows. Given an `earlier` M, the change
-    since then is doubled.
+    precision, and a very costly one from `n_rows` of its rows.
     """
 
     def __init__(
@@ -38,12 +37,17 @@ class Curvature:
         n_rows, cheap = n_rows or affordable_rows(matrix), is_cheap(matrix)
         self.complete = matrix.n_rows <= n_rows
         matrix = matrix if self.complete else matrix.thinned(n_rows)
-        self.matrix = M = matrix.toarray(float if cheap else np.float32)
-        decompose = eigh if cheap else matrix.grams[0][0].points.eigh
-        self.values, self.vectors = decompose(M if earlier is None else 2 * M - earlier)
-        self.lowest = self.vectors[:, :rank]
-        error = _ERRORS[0 if cheap else 1 if self.complete else 2]
-        self._least = error * np.abs(self.values[:rank]).mean() + TINY
+        self.matrix, self._rank = matrix.toarray(float if cheap else np.float32), rank
+        self._eigh = eigh if cheap else matrix.grams[0][0].points.eigh
+        self._error = _ERRORS[0 if cheap else 1 if self.complete else 2]
+        self.extrapolate(earlier)
+
+    def extrapolate(self, earlier: Array | None) -> None:
+        """Decompose M with its change since `earlier` doubled, or with None as it is."""
+        M, self.extrapolated = self.matrix, earlier is not None
+        self.values, self.vectors = self._eigh(M if earlier is None else 2 * M - earlier)
+        self.lowest = self.vectors[:, : self._rank]
+        self._least = self._error * np.abs(self.values[: self._rank]).mean() + TINY
         self._x: Array | None = None
 
     def promise(self, x: Array) -> float:

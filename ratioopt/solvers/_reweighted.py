@@ -117,15 +117,13 @@ class Reweighted(Solver):
         plan = subproblem.memory or _Plan.first(matrix)
         if plan.tol <= subproblem.tol and np.array_equal(x, plan.end):
             return InnerResult(x, memory=plan)
-        form, history = _rescaled_objective(subproblem), []
+        form, history = _rescaled_objective(subproblem), list[float]()
         first = form.value(x)
         if (curvature := plan.curvature) is None:
             curvature = Curvature(matrix, rank, plan.n_rows, plan.earlier)
             # An estimated matrix has noisy eigenvectors, which help only from far away.
             if curvature.complete or curvature.promise(x) > _FAR * scale:
-                lowest = curvature.lowest.reshape(x.shape).copy()
-                if (there := form.value(lowest)) < first:
-                    x, history = lowest, [there]
+                x, history = _eigenvector_step(form, curvature, x, first)
         if plan.rough:
             far = history and history[0] < first - _VERY_FAR * scale
             plan = plan if far else _Plan(affordable_rows(matrix))
@@ -139,7 +137,8 @@ class Reweighted(Solver):
             values.append(here.value)
             # A step is far cheaper than a costly matrix, but only a matrix exchanges columns.
             near = gain < _NEAR * scale
-            patient = not curvature.complete or (costly and near and plan.earlier is None)
+            exact = plan.earlier is None or not curvature.extrapolated
+            patient = not curvature.complete or (costly and near and exact)
             if step >= self.max_steps * (_PATIENCE if patient else 1) or subproblem.out_of_time():
                 earlier = curvature.matrix if costly and not (near or patient) else None
                 plan = _Plan(plan.n_rows * (1 if curvature.complete else 2), earlier=earlier)
@@ -148,6 +147,19 @@ class Reweighted(Solver):
             plan = _Plan(plan.n_rows, curvature if costly else None, pairs)
             plan = replace(plan, end=x, tol=subproblem.tol) if costly else plan
         return InnerResult(x, history=history + values[1:], memory=plan)
+
+
+def _eigenvector_step(
+    form: Smooth, curvature: Curvature, x: Array, first: float
+) -> tuple[Array, list[float]]:
+    """The lowest eigenvectors and their value, if that is below `first`. Otherwise x."""
+    lowest = curvature.lowest.reshape(x.shape).copy()
+    if (there := form.value(lowest)) < first:
+        return lowest, [there]
+    if not curvature.extrapolated:
+        return x, []
+    curvature.extrapolate(None)  # it overshot, and would mislead the steps that follow too
+    return _eigenvector_step(form, curvature, x, first)
 
 
 def _all_reweighted(subproblem: Subproblem, x: Array, smoothing: float) -> Majoriser | None:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
@@ -22,6 +23,7 @@ from ratioopt import ConvergenceWarning, DataWarning, InputError, admm, solve
 from ratioopt.forms import Subproblem
 from ratioopt.problems import L21Metric, TraceRatio
 from ratioopt.solvers import ADMM, Manifold, Reweighted
+from ratioopt.solvers._reweighted import _Plan
 
 SOLVERS = ["reweighted", "admm", "manifold"]
 
@@ -206,6 +208,17 @@ def test_the_shortcuts_for_costly_matrices_reach_the_same_optimum(from_x0, monke
     monkeypatch.setattr("ratioopt.forms._curvature._CHEAP", 0)
     monkeypatch.setattr("ratioopt.problems._link_problem._SEARCH_BUDGET", 0)
     assert solve(problem, x0=x0).ratio == pytest.approx(plain.ratio, rel=1e-8)
+
+
+def test_a_matrix_extrapolated_too_far_gives_way_to_the_true_one():
+    problem = L21Metric.from_links(*blobs(n=200, p=6, count=300), 2)
+    W = problem.domain.random(np.random.default_rng(0))
+    subproblem = Subproblem(problem, W, problem.numerator(W) / problem.denominator(W))
+    matrix = subproblem.majoriser().quadratic
+    # Extrapolation from this turns the matrix into its negative.
+    misled = replace(subproblem, memory=_Plan(matrix.n_rows, earlier=3 * matrix.toarray()))
+    found, expected = (Reweighted().minimise(each).x for each in (misled, subproblem))
+    assert same_subspace(found, expected)
 
 
 def test_large_float32_data_agree_and_their_differences_are_never_stored():
