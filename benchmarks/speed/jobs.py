@@ -21,6 +21,7 @@ from sklearn.preprocessing import scale
 
 import ratioopt
 from benchmarks.speed.measure import (
+    cpu_timed,
     hand_written_loop,
     peak_bytes,
     pymanopt_seconds,
@@ -58,19 +59,24 @@ def small_problems(folder):
 
 
 def usps(folder):
-    """10,000 + 10,000 links, rank 10, from one random start."""
-    data = linked("usps", folder, 10_000)
-    for seed in range(3):
+    """10,000 + 10,000 links, rank 10, ten random starts. CPU time, with one BLAS thread."""
+    data, runs = linked("usps", folder, 10_000), []
+    A, B = differences(*data)
+    for seed in range(10):
         start = Stiefel(256, 10).random(np.random.default_rng(seed))
-        result, ours = timed(partial(learn, *data, 10, x0=start), 3)
+        result, ours = cpu_timed(partial(learn, *data, 10, x0=start), 3)
         target = result.ratio * (1 + 1e-4)
-        peer, reached = pymanopt_seconds(*differences(*data), start, target, 60)
-        loop = timed(partial(hand_written_loop, *differences(*data), start, target))[1]
+        (_, reached), peer = cpu_timed(partial(pymanopt_seconds, A, B, start, target, 60))
+        loop = cpu_timed(partial(hand_written_loop, A, B, start, target))[1]
+        runs.append((ours, peer / ours, loop / ours))
         yield (
-            f"start {seed}: ratio {result.ratio:.6f} in {ours:.2f} s; to within 1e-4, "
+            f"start {seed}: ratio {result.ratio:.7f} in {ours:.2f} s; to within 1e-4, "
             f"pymanopt {'' if reached else 'over '}{peer:.1f} s ({peer / ours:.1f}x), "
             f"a plain loop {loop:.2f} s ({loop / ours:.1f}x)"
         )
+    labels = "whole solve, in seconds", "pymanopt, times as long", "a plain loop, times as long"
+    for label, column in zip(labels, np.transpose(runs), strict=True):
+        yield f"{label}: median {np.median(column):.3g}, {column.min():.3g} to {column.max():.3g}"
     yield f"peak {peak_bytes(partial(learn, *data, 10, x0=start)) / 1e6:.0f} MB"
 
 

@@ -6,16 +6,23 @@ import tracemalloc
 import autograd.numpy as anp
 import numpy as np
 import pymanopt
+from threadpoolctl import threadpool_limits
 
 
-def timed(function, repeats=1):
-    """The last return value, and the median wall-clock time."""
+def timed(function, repeats=1, clock=time.perf_counter):
+    """The last return value, and the median time."""
     seconds = []
     for _ in range(repeats):
-        began = time.perf_counter()
+        began = clock()
         value = function()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(clock() - began)
     return value, float(np.median(seconds))
+
+
+def cpu_timed(function, repeats=1):
+    """The same in CPU time with one BLAS thread, which other programs disturb the least."""
+    with threadpool_limits(1):
+        return timed(function, repeats, time.process_time)
 
 
 def peak_bytes(function):
