@@ -165,6 +165,8 @@ def _at_unit(
         return Verdict(Status.CONVERGED, gap, certified=True, multipliers=proof.multipliers)
     if rival and rival.loss < best.loss - noticeable_gain(tol) * unit:
         return Verdict(Status.RUNNING)
+    if not (unit or objective.domain.discrete):  # even the ratio's rounding has underflowed
+        return Verdict(Status.STALLED, reason=_ON_A_PLATEAU)
     evidence = examine(objective, start, best, tol, unit)
     found = Verdict(
         evidence.status, evidence.measure, escape=evidence.escape, reason=evidence.reason

@@ -135,3 +135,10 @@ def test_units_that_underflow_beside_a_pole_end_no_solve():
         return np.log(np.ptp(x[0] * np.array([1.0, -1, 2])))
 
     assert quietly(declare(Box([-1, 0], [2, 0]), numerator, 8.0), x0=[2, 0]).ratio < -10
+
+
+def test_a_ratio_that_underflows_to_0_stalls():
+    domain = Box(0.5, np.inf, shape=1)
+    problem = declare(domain, lambda x: 1 / np.exp(abs(x[0]) / 2), lambda x: np.expm1(x[0]))
+    with pytest.warns(ConvergenceWarning, match="underflow"):
+        assert solve(problem, x0=[600]).status is Status.STALLED
