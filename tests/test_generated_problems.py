@@ -6,6 +6,7 @@ from benchmarks.generated import FAMILIES, exact, family_of, problem
 from benchmarks.generated.exact import judge
 from benchmarks.generated.outcomes import outcome
 from ratioopt import explain
+from ratioopt._conic import engines
 
 FIRST = {family: next(s for s in range(5, 5000) if family_of(s) == family) for family in FAMILIES}
 
@@ -52,3 +53,9 @@ def test_a_point_beside_a_tight_bound_that_it_misses_is_not_converged():
 def test_hard_numbers_are_solved_with_no_false_claim(seed):
     found = judge.outcome(exact.problem(seed))
     assert found.kind == "solved", found.detail
+
+
+def test_a_simplex_method_that_cycles_hands_over_to_an_interior_point_method(monkeypatch):
+    case = problem(FIRST["terms kinked"])
+    monkeypatch.setattr(engines, "_PIVOTS", 0)
+    assert_ends(outcome(case, "convex"), *SOLVED)

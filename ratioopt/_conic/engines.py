@@ -33,7 +33,7 @@ _HIGHS = {
 }
 _CVXPY = {name: {"eps_abs": 1e-9, "eps_rel": 1e-9} for name in ("SCS", "OSQP")}
 _LONG = 50_000  # entries, with which a solve may be worth interrupting
-_PIVOTS = 20  # for each row and column; a warm solve that takes more is cycling
+_PIVOTS = 20  # for each row and column; a solve that takes more is cycling
 _LEAST_TIME = 0.25  # seconds that an engine always gets, so that even max_time=0 has a point
 
 
@@ -138,8 +138,11 @@ def _highs(form: Standard) -> Answer:
     m, n = form.A.shape
     limits = np.where(np.arange(m) < form.equations, -np.inf, 0.0), np.full(m, np.inf)
     highs = highs_with(form.b, form.A.T, limits, (form.c, form.c), np.zeros(m))
+    highs.setOptionValue("simplex_iteration_limit", _PIVOTS * (m + n))
     highs.run() if form.A.nnz < _LONG else _run(highs)
     status, found = highs.getModelStatus().name, highs.getSolution()
+    if status == "kIterationLimit":  # an interior point method cannot cycle
+        return _clarabel(form)
     if status == "kUnbounded":
         return Answer("infeasible", np.full(n, np.nan), np.array(highs.getPrimalRay()[2]))
     if status == "kInfeasible" or not (found.value_valid and found.dual_valid):
