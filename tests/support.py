@@ -1,15 +1,21 @@
 """Data, and formulas written out independently of the package."""
 
 import tracemalloc
+from importlib.metadata import version
 
 import autograd.numpy as anp
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 from ratioopt import RatioProblem
 from ratioopt.domains import Sphere
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
+
+needs_recent_cvxpy = pytest.mark.skipif(
+    np.lib.NumpyVersion(version("cvxpy")) < "1.10.0", reason="cvxpy itself refuses some of these"
+)
 
 
 def spd(rng, n):

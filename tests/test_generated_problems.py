@@ -1,6 +1,7 @@
 """A few of the generated problems, whose optima are known. benchmarks.generated runs thousands."""
 
 import pytest
+from support import needs_recent_cvxpy
 
 from benchmarks.generated import FAMILIES, exact, family_of, problem
 from benchmarks.generated.exact import judge
@@ -49,7 +50,9 @@ def test_a_point_beside_a_tight_bound_that_it_misses_is_not_converged():
     assert_ends(outcome(problem(66), "admm"), *SOLVED)
 
 
-@pytest.mark.parametrize("seed", [*range(60), 1061, 4749, 4863])
+@pytest.mark.parametrize(
+    "seed", [*range(60), pytest.param(1061, marks=needs_recent_cvxpy), 4749, 4863]
+)
 def test_hard_numbers_are_solved_with_no_false_claim(seed):
     found = judge.outcome(exact.problem(seed))
     assert found.kind == "solved", found.detail

@@ -6,13 +6,10 @@ import pytest
 from cases.checks import assert_certified, assert_solved
 from scipy import linalg, sparse
 from scipy.optimize import minimize_scalar
+from support import needs_recent_cvxpy
 
 from ratioopt import InputError, solve
 from ratioopt.problems import CvxpyRatio
-
-needs_recent_cvxpy = pytest.mark.skipif(
-    np.lib.NumpyVersion(cp.__version__) < "1.10.0", reason="cvxpy itself refuses some of these"
-)
 
 x, y, z, v = cp.Variable(), cp.Variable(), cp.Variable(), cp.Variable(2)
 
