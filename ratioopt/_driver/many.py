@@ -20,6 +20,7 @@ from ratioopt._core.inputs import as_rng
 from ratioopt._core.result import Result, Status
 from ratioopt._driver.batches import MOST_INSTANCES
 from ratioopt._driver.instances import Finished, Instance, Options, named
+from ratioopt._driver.run import progress_bar
 from ratioopt._driver.solve import solve
 from ratioopt._driver.together import solve_all
 from ratioopt._model import compile_problem
@@ -99,7 +100,7 @@ def solve_many(
     reasons: dict[int, str] = {}
     try:
         with closing(outcomes), ExitStack() as stack:
-            bar = stack.enter_context(_progress_bar(total)) if progress else None
+            bar = stack.enter_context(progress_bar("problems", total=total)) if progress else None
             for index, result, reason in outcomes:
                 results += [None] * (index + 1 - len(results))
                 results[index] = result
@@ -244,9 +245,3 @@ def _warn_of(reasons: dict[int, str], results: list[Result]) -> None:
         f"problems[{first}] ended with status {status.name}."
     )
     warn(" ".join(filter(None, [ending, reasons[first], status.advice])), ConvergenceWarning)
-
-
-def _progress_bar(total: int | None) -> Any:
-    from tqdm.auto import tqdm
-
-    return tqdm(total=total, unit=" problems")

@@ -125,3 +125,9 @@ class Run:
             later.append(replace(step_of(best, self.seconds()), bound=bound))
         earlier = self.steps if bound is not None else [replace(s, bound=None) for s in self.steps]
         return *earlier, *later
+
+
+def progress_bar(unit: str, *, name: str | None = None, total: int | None = None) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(desc=name, total=total, unit=f" {unit}")

@@ -19,7 +19,7 @@ from ratioopt._core.tolerances import GAP
 from ratioopt._driver.choice import choose_solver
 from ratioopt._driver.global_search import default_descent, proved_descent
 from ratioopt._driver.multistart import Multistart
-from ratioopt._driver.run import Halt, Run
+from ratioopt._driver.run import Halt, Run, progress_bar
 from ratioopt._model import Model, compile_problem
 from ratioopt._problem import RatioProblem
 from ratioopt._search import own_search
@@ -163,7 +163,7 @@ def solve_model(
             began=began,
             search_rng=rng if x0 is None else None,
             callback=callback,
-            bar=stack.enter_context(_progress_bar(name)) if progress else None,
+            bar=stack.enter_context(progress_bar("iterations", name=name)) if progress else None,
         )
         try:
             if gap is not None:
@@ -203,9 +203,3 @@ def _reported(result: Result, reason: str) -> Result:
             ConvergenceWarning,
         )
     return result
-
-
-def _progress_bar(name: str) -> Any:
-    from tqdm.auto import tqdm
-
-    return tqdm(desc=name, unit=" iterations")
