@@ -19,6 +19,7 @@ from ratioopt import solve
 from ratioopt.problems import L21Metric, TraceRatio
 
 FEATURES, CLASSES, RANK, CHUNK_ROWS = 256, 10, 5, 8_000
+RUNS = {L21Metric: 1, TraceRatio: 5}  # a run of a few seconds varies too much to count alone
 
 
 def write_data(path, n_rows, rng):
@@ -59,18 +60,19 @@ def peak_bytes(dask_worker):
 
 
 def report(storage, X, links):
-    """Print a line for each problem, and return the seconds of each."""
-    times = {}
-    for kind in (L21Metric, TraceRatio):
-        began = time.perf_counter()
-        result = solve(kind.from_links(X, *links, RANK))
-        times[kind.__name__] = seconds = time.perf_counter() - began
-        print(
-            f"{kind.__name__:<12}{storage:<12}ratio {result.ratio:.12f}  "
-            f"{result.status.name:<11}{seconds:7.1f} s",
-            flush=True,
-        )
-    return times
+    """Print a line for each run, and return the median seconds of each problem."""
+    times = {kind.__name__: [] for kind in RUNS}
+    for kind, count in RUNS.items():
+        for _ in range(count):
+            began = time.perf_counter()
+            result = solve(kind.from_links(X, *links, RANK))
+            times[kind.__name__].append(seconds := time.perf_counter() - began)
+            print(
+                f"{kind.__name__:<12}{storage:<12}ratio {result.ratio:.12f}  "
+                f"{result.status.name:<11}{seconds:7.1f} s",
+                flush=True,
+            )
+    return {name: np.median(seconds) for name, seconds in times.items()}
 
 
 def main():

@@ -4,7 +4,7 @@ A *tile* is one chunk, and a *band* is the tiles that share rows. Nothing is rec
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, pairwise
 
 import numpy as np
@@ -14,15 +14,17 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._core.inputs import Matrix, check_finite
 from ratioopt._rows.dask_graph import Call, Graph, Key, Task, Tiles
-from ratioopt._rows.kernels import blocks, gather_from, gram_of, squared_norms_of
+from ratioopt._rows.kernels import CACHED, Gather, blocks, gram_of, squared_norms_of
 from ratioopt._rows.points import SURVEYED_ROWS, Points, rounding_of, working_form
 
-Batch = tuple[Array, tuple[Task, Task]]  # positions in an index, and a task's rows and their index
+Batch = tuple[Array, Key]  # positions in an index, and the task that serves them
 
 _BATCH_BYTES = 2**24  # the least that a task collects from other bands
-_BATCH_SHARE = 1 / 12  # of a thread's memory: a batch is held twice, beside a tile and Python
+_BATCH_SHARE = 1 / 6  # of a thread's memory, which also holds pieces of other batches, and Python
+_ROUNDS = 8  # of batches in one graph: each graph leaves the workers idle while it is sent
 # On a worker's one thread, BLAS multiplies blocks this small by a thin matrix at twice the speed.
 _THIN_ENTRIES, _THIN_ROWS = 2**16, 256
+_GRAM_ROWS = 2048  # stay in the cache from gathering to multiplying, and keep one thread busy
 _SAMPLE_ENTRIES = 2**22  # the most that `gather` returns ...
 _SAMPLE_ROWS_PER_FEATURE = 8  # ... unless that is too few to estimate a scatter matrix
 
@@ -53,7 +55,7 @@ class DaskPoints(Points):
 
         def product(run: list[int], j: int) -> Key:
             parts = [(_times, graph.tile(i, j), centres[j], factors[j]) for i in run]
-            return graph.add(np.concatenate, parts)
+            return graph.add(np.concatenate, parts, band=run[0])
 
         sums = [graph.sum([product(run, j) for j in factors]) for run in graph.runs]
         return np.concatenate(graph.compute(sums))
@@ -68,7 +70,7 @@ class DaskPoints(Points):
             for j, centre in centres.items():
                 starts = {i: self._edges[i] - edges[0] for i in run}
                 parts = [(_adjoint, graph.tile(i, j), centre, factor, starts[i]) for i in run]
-                columns[j].append(graph.add(sum, parts))
+                columns[j].append(graph.add(sum, parts, band=run[0]))
         return np.concatenate(graph.compute([graph.sum(keys) for keys in columns.values()]))
 
     def gather(self, index: Array) -> Array:
@@ -78,36 +80,40 @@ class DaskPoints(Points):
                 f"This would gather {m:,} rows of a Dask array in one process. Use penalties on "
                 "row norms, such as L21, or call compute() on the array first."
             )
-        return self._per_row(
-            partial(gather_from, dtype=self.dtype), index, np.empty((m, p), self.dtype)
-        )
+        gather = partial(_gather, dtype=self.dtype)
+        return self._per_row(gather, index, np.empty((m, p), self.dtype))
 
     def squared_norms(self, index: Array) -> Array:
-        return self._per_row(_squared_norms, index, np.empty(len(index)))
+        return self._per_row(_squared_norms, _low_first(index), np.empty(len(index)))
 
     def gram(self, index: Array, weights: Array, dtype: DTypeLike) -> Array:
         total, gram = np.zeros((self.shape[1],) * 2), partial(_gram, dtype=dtype)
-        index, weights = index[weights != 0], weights[weights != 0]
-        for graph, batches in self._rounds(index, rounded=dtype == np.float32):
-            parts = [graph.add(gram, *rows, graph.send(weights[at])) for at, rows in batches]
-            total += graph.compute([graph.sum(parts)])[0]
+        index, weights = _low_first(index[weights != 0]), weights[weights != 0]
+        for graph, batches in self._batches(gram, index, weights, rounded=dtype == np.float32):
+            total += graph.compute([graph.sum([key for _, key in batches])])[0]
         return total
 
     def _per_row(self, function: Callable[..., Array], index: Array, out: Array) -> Array:
-        for graph, batches in self._rounds(index):
-            parts = graph.compute([graph.add(function, *rows) for _, rows in batches])
-            for (at, _), part in zip(batches, parts, strict=True):
+        for graph, batches in self._batches(function, index):
+            places, keys = zip(*batches, strict=True)
+            for at, part in zip(places, graph.compute([*keys]), strict=True):
                 out[at] = part
         return out
 
-    def _rounds(
-        self, index: Array, *, rounded: bool = False
+    def _batches(
+        self, function: Callable[..., Array], index: Array, *per_link: Array, rounded: bool = False
     ) -> Iterator[tuple[Graph, list[Batch]]]:
-        """Graphs that between them bring the ends of each link together, `rounded` to float32.
+        """Graphs that bring the ends of links together for ``function(pieces, index, *per_link)``.
 
-        Links within a tile are served in place, unless batches must read the tiles anyway. A round
-        holds one batch for each thread, so that it fits in memory however many links there are.
+        Links within a tile are served in place, unless batches must read the tiles anyway. Each
+        thread has one batch at a time, so that they fit in memory however many links there are.
+        The pieces may be `rounded` to float32.
         """
+
+        def serve(at: Array, *rows: Task, band: int = -1) -> Batch:
+            rest = (graph.send(each[at]) for each in per_link)
+            return at, graph.add(function, *rows, *rest, band=band)
+
         bands = np.searchsorted(self._edges, index, side="right") - 1
         graph, batches = self._tiles.graph(), []
         in_place = (bands[:, 0] == bands[:, -1]) & (len(self._columns) == 1)
@@ -115,7 +121,8 @@ class DaskPoints(Points):
         (j, *_), within = self._columns, np.flatnonzero(in_place)
         for i, members in _groups(bands[within, 0]):
             at = within[members]
-            batches.append((at, (graph.tile(i, j), graph.send(index[at] - self._edges[i]))))
+            rows = graph.send(index[at] - self._edges[i])
+            batches.append(serve(at, [graph.tile(i, j)], rows, band=i))
 
         across = np.flatnonzero(~in_place)
         if across.size:
@@ -126,17 +133,23 @@ class DaskPoints(Points):
             count = -(-len(across) * link_bytes // room)
             count += -count % graph.threads if count > graph.threads else 0  # no thread sits out
             for number, at in enumerate(np.array_split(across, min(count, len(across)))):
-                if number and number % graph.threads == 0:
+                if number and number % (_ROUNDS * graph.threads) == 0:
                     yield graph, batches
                     graph, batches = self._tiles.graph(), []
-                batches.append((at, self._collect(graph, index[at], rounded=rounded)))
+                after = batches[-graph.threads][1] if len(batches) >= graph.threads else None
+                batches.append(serve(at, *self._collect(graph, index[at], rounded, after)))
         if batches:
             yield graph, batches
 
-    def _collect(self, graph: Graph, index: Array, *, rounded: bool = False) -> tuple[Task, Task]:
-        """A task's arguments: the rows that `index` names in one array, and the index into that."""
+    def _collect(
+        self, graph: Graph, index: Array, rounded: bool = False, after: Key | None = None
+    ) -> tuple[Task, Task]:
+        """A task's arguments: the rows that `index` names in pieces, and the index into those.
+
+        The pieces are not picked until the task `after` has ended.
+        """
         rows, positions = np.unique(index, return_inverse=True)
-        starts = np.searchsorted(rows, self._edges).tolist()
+        starts, positions = np.searchsorted(rows, self._edges).tolist(), positions.astype(np.int32)
         chosen = {
             i: graph.send(rows[start:stop] - self._edges[i])
             for i, (start, stop) in enumerate(pairwise(starts))
@@ -148,20 +161,24 @@ class DaskPoints(Points):
             first, part = starts[run[0]], self._columns[j]
             shape = starts[run[-1] + 1] - first, part.stop - part.start
             origin, dtype = (self.offset[part], np.float32) if rounded else (None, self.X.dtype)
-            task: Call = (partial(np.empty, shape, dtype),)
+            task: Call = partial(_empty, shape, dtype), after
             for i in run:
                 task = _pick, task, starts[i] - first, graph.tile(i, j), chosen[i], origin
-            return graph.add(*task)
+            return graph.add(*task, band=run[0])
 
         runs = ([i for i in run if i in chosen] for run in graph.runs)
         pieces = [[piece(run, j) for j in self._columns] for run in runs if run]
-        return (np.block, pieces), graph.send(positions.reshape(index.shape))
+        joined = [(np.hstack, parts) if len(parts) > 1 else parts[0] for parts in pieces]
+        return joined, graph.send(positions.reshape(index.shape))
 
     def _check(self, name: str) -> None:
         """Find the worst row on the workers, and let the input layer judge that one."""
         graph = self._tiles.graph()
         groups = [[(i, j) for i in run] for run in graph.runs for j in self._columns]
-        tasks = [graph.add(list, [(_peak, graph.tile(*at)) for at in group]) for group in groups]
+        tasks = [
+            graph.add(list, [(_peak, graph.tile(*at)) for at in group], band=group[0][0])
+            for group in groups
+        ]
         tiles, peaks = chain(*groups), [*chain(*graph.compute(tasks))]
         if None in peaks:
             raise InputError(
@@ -178,7 +195,7 @@ class DaskPoints(Points):
         (n, p), graph = self.shape, self._tiles.graph()
         count = np.clip(_BATCH_BYTES // (8 * p), 3, SURVEYED_ROWS + 1)
         rows, _ = self._collect(graph, np.linspace(0, n - 1, count, dtype=int))
-        return graph.compute([graph.add(_middle_and_spread, rows, centre)])[0]
+        return graph.compute([graph.add(_middle_and_spread, (np.vstack, rows), centre)])[0]
 
     def _centres(self, graph: Graph) -> dict[int, Task]:
         centre = self._centre
@@ -208,6 +225,11 @@ def _groups(labels: Array) -> Iterator[tuple[int, Array]]:
     order = np.argsort(labels, kind="stable")
     values, starts = np.unique(labels[order], return_index=True)
     return zip(values.tolist(), np.split(order, starts)[1:], strict=True)
+
+
+def _low_first(index: Array) -> Array:
+    """The links with the lower end first, so that a block of them takes each end from one piece."""
+    return index if index.shape[1] == 1 else np.c_[np.minimum(*index.T), np.maximum(*index.T)]
 
 
 def _z_order(bands: Array) -> Array:
@@ -254,6 +276,10 @@ def _adjoint(tile: Array, centre: Array | None, Z: Array, start: int) -> Array:
     return total.T
 
 
+def _empty(shape: tuple[int, int], dtype: DTypeLike, _waited_for: object) -> Array:
+    return np.empty(shape, dtype)
+
+
 def _pick(out: Array, start: int, tile: Array, rows: Array, origin: Array | None) -> Array:
     """`out`, with the rows, less any origin, written from `start` on."""
     if origin is None:  # a tile may be of a wider dtype than its array declares
@@ -261,20 +287,54 @@ def _pick(out: Array, start: int, tile: Array, rows: Array, origin: Array | None
     place = out[start : start + len(rows)]
     if origin is not None:
         np.subtract(tile[rows], origin, out=place)
-    elif tile.flags.c_contiguous and tile.dtype == out.dtype:
-        tile.take(rows, axis=0, out=place, mode="clip")  # the default mode goes through a copy
     else:
-        place[:] = tile[rows]
+        _copy_rows(tile, rows, place)
     return out
+
+
+def _copy_rows(X: Array, rows: Array, out: Array) -> None:
+    if X.flags.c_contiguous and X.dtype == out.dtype:
+        X.take(rows, axis=0, out=out, mode="clip")  # the default mode goes through a copy
+    else:
+        out[:] = X[rows]
 
 
 def _pick_in_band(rows: list[Array], tile: Array, block_id: tuple[int, int] = (0, 0)) -> Array:
     return tile[rows[block_id[0]]]
 
 
-def _squared_norms(X: Array, index: Array) -> Array:
-    return squared_norms_of(partial(gather_from, X), X.shape[1], index)
+def _reader(pieces: list[Array], most: int, dtype: DTypeLike = float) -> Gather:
+    """`gather_from` on ``np.vstack(pieces)``, for `most` links at a time. Each call overwrites.
+
+    Dask makes its workers hand freed memory back at once, so that new arrays cost page faults.
+    """
+    starts, ends = np.cumsum([0, *map(len, pieces)]), np.empty((2, most, pieces[0].shape[1]), dtype)
+
+    def gather(index: Array) -> Array:
+        for rows, out in zip(index.T, ends, strict=False):
+            owners = np.searchsorted(starts, rows, side="right") - 1
+            if (owners == (k := owners[0])).all():
+                _copy_rows(pieces[k], rows - starts[k], out[: len(rows)])
+                continue
+            for k, at in _groups(owners):
+                out[at] = pieces[k][rows[at] - starts[k]]
+        first, second = ends[:, : len(index)]
+        return np.subtract(first, second, out=first) if index.shape[1] == 2 else first
+
+    return gather
 
 
-def _gram(X: Array, index: Array, weights: Array, dtype: DTypeLike) -> Array:
-    return gram_of(partial(gather_from, X), X.shape[1], index, weights, dtype)
+def _gather(pieces: list[Array], index: Array, dtype: DTypeLike) -> Array:
+    return _reader(pieces, len(index), dtype)(index).copy()
+
+
+def _squared_norms(pieces: list[Array], index: Array) -> Array:
+    width = pieces[0].shape[1]
+    return squared_norms_of(_reader(pieces, max(1, CACHED // width)), width, index)
+
+
+def _gram(pieces: list[Array], index: Array, weights: Array, dtype: DTypeLike) -> Array:
+    width = pieces[0].shape[1]
+    most = min(len(index), max(_THIN_ENTRIES // width, _GRAM_ROWS))
+    gather, parts = _reader(pieces, most), blocks(len(index), 1, most)
+    return reduce(np.add, (gram_of(gather, width, index[at], weights[at], dtype) for at in parts))

@@ -15,6 +15,7 @@ import numpy as np
 from dask import config
 from dask.base import get_scheduler
 from dask.core import get_dependencies, istask
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.system import CPU_COUNT
 
@@ -69,6 +70,8 @@ class _Source:
         The bytes that each thread may use, or 0 if unknown.
     runs : list of list of int
         The bands that share each task of a pass.
+    homes : dict
+        The address of the worker that serves each band, where any worker could load it.
     """
 
     def __init__(self, X: Matrix, client: Client | None) -> None:
@@ -91,9 +94,8 @@ class _Source:
         length = math.ceil(len(bands) / (_TASKS_PER_THREAD * self.threads))
         length = min(length, _MOST_TILES_PER_TASK) if self._loadable else 1
         self.runs = [bands[part] for part in blocks(len(bands), 1, length)]
-        self._homes = {
-            run[0]: worker for run, worker in zip(self.runs, cycle(threads * self._loadable))
-        }
+        homes = zip(self.runs, cycle(threads * self._loadable))
+        self.homes = {band: worker for run, worker in homes for band in run}
 
     def _is_loadable(self) -> bool:
         """Whether each tile is one task on plain values, so that any worker may as well load it."""
@@ -107,7 +109,7 @@ class _Source:
     ) -> Task:
         """Start ``function(value)``, if possible on the worker that serves `run`."""
         assert self.client
-        home = self._homes.get(run[0]) if run else None
+        home = self.homes.get(run[0]) if run else None
         return self.client.submit(
             function, value, workers=home, allow_other_workers=bool(home), pure=False
         )
@@ -132,7 +134,8 @@ class Graph:
     """One computation on the tiles."""
 
     def __init__(self, source: _Source, stored: dict[Key, Task], get: Callable[..., Any]) -> None:
-        self._source, self._get, self._has_stores = source, get, bool(stored)
+        self._source, self._get, self._homes = source, get, source.homes if stored else {}
+        self._placed: dict[Key, str] = {}
         self.memory, self.threads, self.runs = source.memory, source.threads, source.runs
         self._tasks, self._token, self._bytes = source.tasks | stored, uuid4().hex, 0
 
@@ -140,12 +143,13 @@ class Graph:
         """An argument that makes its task load the tile, which is then never held or moved."""
         return self._tasks[self._source.keys[i][j]]
 
-    def add(self, function: Callable[..., object], *arguments: Task) -> Key:
+    def add(self, function: Callable[..., object], *arguments: Task, band: int = -1) -> Key:
+        """A new task. One that reads tiles names a `band`, and runs where that is stored."""
         label = getattr(function, "func", function).__name__.strip("_")
-        # Dask deals a large group of tasks out to any worker, away from the stores that they read.
-        group = uuid4().hex if self._has_stores else self._token
-        key = f"ratioopt-{label}-{group}", len(self._tasks)
+        key = f"ratioopt-{label}-{self._token}", len(self._tasks)
         self._tasks[key] = function, *arguments
+        if band in self._homes:
+            self._placed[key] = self._homes[band]
         return key
 
     def send(self, array: Array, run: list[int] | None = None) -> Task:
@@ -170,4 +174,8 @@ class Graph:
         return keys[0]
 
     def compute(self, keys: list[Key]) -> list[Any]:
-        return list(self._get(cull(self._tasks, keys)[0], keys))
+        # A client would hash all the tasks and arrays of a bare dictionary, only to name it.
+        places = {"workers": self._placed.get, "allow_other_workers": True}
+        layer = MaterializedLayer(cull(self._tasks, keys)[0], places if self._placed else None)
+        graph = HighLevelGraph({self._token: layer}, {self._token: set()})
+        return list(self._get(graph, keys))
