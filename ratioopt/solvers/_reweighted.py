@@ -34,12 +34,12 @@ _EXACT_STEPS, _MAJORISER_STEPS = 100, 10
 _NO_PROGRESS = 1e-3
 # Smoothing this slight only picks a subgradient.
 _SMOOTHING = 1e-9
-# Gains, as shares of the ratio: where a rough matrix is as good as an exact one, where an estimated
-# one still has useful eigenvectors, and where no column is left to exchange.
-_VERY_FAR, _FAR, _NEAR = 0.2, 0.05, 1e-4
-# Rows for each feature: of a rough matrix, and from which matrices are worth sparing. With fewer,
-# single rows vanish at the optimum, and only exact weights find such kinks.
-_ROUGH_ROWS, _MANY_ROWS = 10, 30
+# Gains, as shares of the ratio: where an estimated matrix still has useful eigenvectors, and where
+# no column is left to exchange.
+_FAR, _NEAR = 0.05, 1e-4
+# Rows for each feature: of a rough first matrix, and from which matrices are worth sparing. With
+# fewer, single rows vanish at the optimum, and only exact weights find such kinks.
+_ROUGH_ROWS, _MANY_ROWS = 5, 30
 # How many times `max_steps` are taken before a costly matrix is formed again.
 _PATIENCE = 6
 # Shares of the typical row, below which rows are held at 0 if that loses under `_HOLDING` of the
@@ -125,8 +125,7 @@ class Reweighted(Solver):
             if curvature.complete or curvature.promise(x) > _FAR * scale:
                 x, history = _eigenvector_step(form, curvature, x, first)
         if plan.rough:
-            far = history and history[0] < first - _VERY_FAR * scale
-            plan = plan if far else _Plan(affordable_rows(matrix))
+            plan = _Plan(affordable_rows(matrix))
             return InnerResult(x, history=history, memory=plan, settled=False)
         space, enough = _Subspaces(subproblem.domain, curvature), subproblem.tol * scale / 2
         pairs = plan.pairs if plan.curvature else new_pairs()
@@ -233,7 +232,7 @@ class _Plan:
         The last matrix. A majoriser overrates the columns that W has, so the weights creep, and
         extrapolating them crosses a plateau in fewer matrices.
     rough : bool
-        Whether x may be so far off that the eigenvectors of a rough matrix are all that is needed.
+        Whether x is a start, which may be so far off that a rough matrix does as well as any.
     end, tol
         Where the last descent converged, and to what tolerance.
     """
