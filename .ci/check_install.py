@@ -1,4 +1,4 @@
-"""Install in fresh environments outside the checkout, and run the README's first example.
+"""Install in fresh environments outside the checkout, and run the README's example and the demo.
 
 The sdist's own tests are then run from it, which takes as long as `make test`.
 
@@ -29,15 +29,16 @@ def requirement(kind: str, folder: Path) -> str:
 
 def check(kind: str) -> None:
     example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+    demo = (ROOT / "examples" / "demo.py").read_text("utf-8")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         venv.create(folder / "env", with_pip=True, symlinks=os.name != "nt")
         python = folder / "env" / ("Scripts" if os.name == "nt" else "bin") / "python"
         source = requirement(kind, folder)
         subprocess.run([python, "-m", "pip", "install", "-q", source], check=True)
-        for code in (example, TYPED):
+        for code in (example, demo, TYPED):
             subprocess.run([python, "-W", "error", "-c", code], check=True, cwd=folder)
-        print(f"{kind}: installs and runs the README's first example")
+        print(f"{kind}: installs, and runs the README's example and the demo")
         if kind == "sdist":
             run_tests(source, python, folder)
             print("sdist: passes its own tests")
