@@ -20,11 +20,11 @@ from ratioopt._rows.points import SURVEYED_ROWS, Points, rounding_of, working_fo
 Batch = tuple[Array, Key]  # positions in an index, and the task that serves them
 
 _BATCH_BYTES = 2**24  # the least that a task collects from other bands
-_BATCH_SHARE = 1 / 6  # of a thread's memory, which also holds pieces of other batches, and Python
-_ROUNDS = 8  # of batches in one graph: each graph leaves the workers idle while it is sent
+_BATCH_SHARE = 1 / 6  # of a thread's memory, which also holds pieces of other batches
+_ROUNDS = 8  # batches for each thread in one graph, since workers idle while a graph is sent
 # On a worker's one thread, BLAS multiplies blocks this small by a thin matrix at twice the speed.
 _THIN_ENTRIES, _THIN_ROWS = 2**16, 256
-_GRAM_ROWS = 2048  # stay in the cache from gathering to multiplying, and keep one thread busy
+_GRAM_ROWS = 2048  # few enough to stay in the cache between gathering and multiplying
 _SAMPLE_ENTRIES = 2**22  # the most that `gather` returns ...
 _SAMPLE_ROWS_PER_FEATURE = 8  # ... unless that is too few to estimate a scatter matrix
 

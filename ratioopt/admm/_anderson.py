@@ -14,7 +14,7 @@ from ratioopt._core.arrays import TINY, Array
 from ratioopt.admm._engine import sweep
 from ratioopt.admm._splitting import Splitting, State
 
-_REGULARISED = 1e-8  # of each squared difference, since a steady drift makes them dependent
+_REGULARISED = 1e-8  # a ridge, since a steady drift makes the differences dependent
 
 
 def plain(splitting: Splitting, state: State) -> Iterator[tuple[State, float]]:

@@ -43,7 +43,7 @@ class Piece:
         return self.spread
 
     def image(self, x: Arrays) -> Array:
-        # A sweep asks for it several times, first for the one that the sweep before ended with.
+        # Cached, since a sweep needs the image of one x several times, and so does the next.
         W, H = x["x"], x.get("copy", x["x"])
         if self._last is None or self._last[0] is not W or self._last[1] is not H:
             self._last = W, H, self._image(W, H)

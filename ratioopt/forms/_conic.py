@@ -15,7 +15,7 @@ from ratioopt.terms._quotient import Quotient
 
 
 def convex_constraints(model: Model) -> Constraints:
-    """Its constraints, if they are convex apart from integers. Otherwise raise `NoConicForm`."""
+    """The constraints, if they are convex apart from integers. Otherwise raise `NoConicForm`."""
     if model.constraints is None:
         raise NoConicForm(f"{model.domain} does not state its constraints")
     if not model.constraints.convex:

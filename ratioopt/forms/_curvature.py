@@ -71,6 +71,6 @@ class Curvature:
         """M's axes within W, and the curvature of turning each of them to each eigenvector."""
         coordinates = self.vectors.T @ W
         quotients, axes = eigh(coordinates.T @ (self.values[:, None] * coordinates))
-        # Directions that W has left count as no softer than the first one that it does not want.
+        # Eigenvalues among the lowest `rank` are raised to the next, or their curvature would be 0.
         outside = np.maximum(self.values, self.values[min(W.shape[1], len(W) - 1)])
         return axes, 2 * (np.abs(outside[:, None] - quotients) + self._least)

@@ -1,4 +1,4 @@
-"""The x step of a derived splitting, where a copy of x answers for the domain."""
+"""The x step of a derived splitting, where a copy of x is what keeps to the domain."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ratioopt._numerics.line_search import Face, Space
 from ratioopt.admm._splitting import Arrays
 from ratioopt.forms._blocks import LinearRows, Piece, SmoothPart, Weight
 
-_DAMPING = 1e3 * EPS  # of a unit diagonal, against rounding. It moves no fixed point.
+_DAMPING = 1e3 * EPS  # added to a unit diagonal against rounding; it moves no fixed point
 _LEAST_CURVATURE = 1e-2  # of a unit diagonal, where too small a mu leaves the step indefinite
 _PAIRS, _MOST_STEPS = 30, 20  # of L-BFGS
 _SLOWED = 1e-2  # its steps end when one gains this share of the largest gain
@@ -28,7 +28,7 @@ def times(stack: Array, v: Array) -> Array:
 
 
 class Hessian:
-    """That of a quadratic in x: a diagonal, plus a stack of matrices as in `times`, if any."""
+    """A quadratic's Hessian: a diagonal, plus any stack of matrices as `times` takes it."""
 
     def __init__(self, diagonal: Array, parts: Sequence[Array], coupling: Array | None = None):
         self._diagonal, self._stack, self._roots = diagonal, None, None

@@ -38,7 +38,7 @@ def without_zero_over_zero(model: Model, data: Constraints) -> Constraints:
 def with_positive_denominators(
     data: Constraints, above: Expression, below: Expression
 ) -> Constraints:
-    """With rows that leave out the integers at which a ratio to lower is 0 / 0, as an empty choice.
+    """Add rows that exclude the integers at which a ratio is 0 / 0, such as an empty choice.
 
     There f - λg is 0 for every λ, which leaves a proof no margin.
     """
@@ -53,7 +53,7 @@ def with_positive_denominators(
         data.impose_linear(face := Programme(np.zeros(data.n)))
         face.lower, face.upper = (np.where(signs, ends, end) for end in (data.lower, data.upper))
         limits = Form.of(face, Expression.constant(0.0)).limits
-        # A pole that the ratio gains by must stay, so that it is reported.
+        # A pole at which the ratio is unbounded stays in the set, so that it is reported.
         if all((z.least(*limits) >= -_rounding(z, *limits)).all() for z in (-g, f)):
             rows.append(Between(Expression.of(signs[None]), signs @ ends + 1, np.inf))
     return type(data).of(data.n, [*data.stated, *rows], data.integer) if rows else data
@@ -73,7 +73,7 @@ def _affine(side: Sum | Map, point: Array) -> Expression | None:
 
 
 def _rounding(z: Expression, lower: Array, upper: Array) -> Array:
-    """That of the least value of each row within these limits."""
+    """The rounding error in the least value of each row, within these limits."""
     ends = np.where(z.values > 0, lower[z.columns], upper[z.columns])
     terms = np.bincount(z.rows, np.nan_to_num(np.abs(z.values * ends), posinf=0.0), len(z))
     return 4 * EPS * (terms + np.abs(z.offset))

@@ -22,9 +22,10 @@ Inverse = Callable[[Array, Array], Array]
 
 _INVARIANT = Identity, Residual, Constant
 _LONGEST = 1.0  # a step of 45 degrees; a quadratic model says nothing of a longer one
-_DAMPING = 0.05  # of two curvatures that may cancel
-_FLATTEST = 1e-9, 1e-3  # of the scale: the least curvature for a subspace, and for its basis
-_SMOOTHING = 0.05  # of a subtracted penalty, for its curvature only
+_DAMPING = 0.05  # two curvatures may cancel, so this share of their sizes is added to their sum
+# The least curvature, as a share of the scale: where only the span counts, and otherwise.
+_FLATTEST = 1e-9, 1e-3
+_SMOOTHING = 0.05  # rounds off a subtracted penalty, in the Hessian only
 
 
 def sees_only_the_span(terms: Sum) -> bool:
@@ -40,7 +41,11 @@ def sees_only_the_span(terms: Sum) -> bool:
 
 
 class ManifoldStep:
-    """`rest` needs no block. `smooth` is its curvature, or None if only the span of x counts."""
+    """One Newton step for x.
+
+    `rest` holds the terms without a block. `smooth` gives their curvature, and is None if only the
+    span of x counts.
+    """
 
     def __init__(
         self,

@@ -16,9 +16,9 @@ from ratioopt.forms._manifold_step import ManifoldStep, sees_only_the_span
 from ratioopt.forms._split import Split
 from ratioopt.terms import L2p, Penalty, Sum
 
-_CONCAVITY = 2.5  # the copies part ways unless their weight is over twice any concavity
+_CONCAVITY = 2.5  # x and its copy drift apart unless their weight is over twice any concavity
 _NEARBY = 0.1  # in units: a penalty's size is taken this far away, since at x it may be 0
-_SHORT = 1e-6  # of a gradient step, which shows the limits that x is on and no others
+_SHORT = 1e-6  # so small a share of a gradient step meets only the limits that x is on
 _UNEQUAL = 30.0  # rows of an orthonormal x share one unit, unless theirs differ by this factor
 _PROBES, _SAME = (3.0, 30.0), 1e-6  # in units: how far projections are tried, and their rounding
 
@@ -78,7 +78,7 @@ class ScaledSplit(Split):
             self.normals = np.ones((len(units), 1))
 
     def pooled(self, values: Array) -> Array:
-        """Their means over each group of entries that must share a weight."""
+        """The means of `values` over each group of entries that must share a weight."""
         groups = self._groups.ravel()
         return (np.bincount(groups, values.ravel()) / np.bincount(groups))[self._groups]
 
@@ -101,11 +101,11 @@ class ScaledSplit(Split):
         return finite_slope(Sum([*on_x, *self.rest]).gradient_at(self.x))
 
     def _multipliers(self, start: Arrays) -> dict[str, Array]:
-        """With these, a stationary x is a fixed point of the sweep."""
+        """The multipliers at which a stationary x is a fixed point of the sweep."""
         found, x = {piece.name: piece.multiplier(start) for piece in self.pieces}, self.x
         if self.answer == "x" or type(self.domain) in (Affine, Euclidean):
             return found
-        # The copy's takes the force that the domain blocks, and leaves the rest to the x step.
+        # The copy's multiplier is the part of the gradient that is normal to the domain.
         force, beta = self._force(), self.weights["copy"]
         if self.domain.orthonormal and isinstance(self.domain, SmoothDomain):
             on_copy = Sum(
@@ -135,7 +135,7 @@ class ScaledSplit(Split):
         return super()._copy_step(beta)
 
     def _turned(self, copy: Array, target: Array, beta: Array) -> Array:
-        """With unequal rows there is no closed form, so find it in the tangent space at `copy`."""
+        """Project with unequal row weights. That has no closed form, so use the tangent space."""
         H = as_columns(copy := self.domain.project(copy))
         step, normals = as_columns(target) - H, H / as_columns(beta)
         values, axes = eigh(H.T @ normals)
@@ -146,12 +146,12 @@ class ScaledSplit(Split):
 
 
 def _curvature(penalty: Penalty, x: Array) -> float:
-    """Its typical slope over its argument's typical size."""
+    """The penalty's typical slope, over the typical size of its argument."""
     return penalty._unit(x) ** (penalty.p - 2 if isinstance(penalty, L2p) else -1)
 
 
 def _groups(domain: Domain, x: Array, units: Array) -> Array:
-    """A number for each entry of x. The projection needs one unit for those that share it."""
+    """A group for each entry of x. The projection needs the same unit within each group."""
     if isinstance(domain, _Joined):
         parts = [_groups(*part).ravel() for part in domain.blocks.each(domain.factors, x, units)]
         firsts = np.cumsum([0, *(part.max() + 1 for part in parts[:-1])])

@@ -35,7 +35,7 @@ def derive_smooth(objective: Sum, domain: Domain, x: Array, smoothing: float) ->
 
 
 def with_proximal_term(form: Smooth, centre: Array, axes: Array, scale: float) -> Smooth:
-    """Bound a subproblem below, which on an open domain it need not be although the ratio is.
+    """Bound a subproblem below. On an open domain it may be unbounded although the ratio is not.
 
     The term is zero within the ellipsoid with these `axes`, so it never slows convergence, and
     quartic outside, so it outgrows any quadratic.

@@ -64,7 +64,7 @@ class Subproblem:
 
     @cached_property
     def _surrogate(self) -> Surrogate:
-        """The objective's own, or that of one ratio for a subproblem that is built by hand."""
+        """The objective's surrogate. A subproblem that is built by hand gets that of one ratio."""
         if self._given:
             return self._given
         sign, above, below = self._model.sign, self._model.numerator, self._model.denominator
@@ -142,7 +142,7 @@ class Subproblem:
 
     @property
     def differentiable(self) -> bool:
-        """Whether no term has a kink. Plain methods are taken to have none."""
+        """Whether no term has a kink. A method that was not recorded is taken to have none."""
         return self.terms.differentiable
 
     def value(self, x: Array) -> float:

@@ -17,8 +17,8 @@ from ratioopt.domains._geometry import Geometry
 from ratioopt.terms import Term
 
 _BALANCED = 30.0  # a change within this factor of the scale ends the search
-_MOST_GROWTH, _MOST_SHRINKING = 1e3, 1e-6  # in one round, which an exponential would overshoot
-_RETREAT = 1e-2  # from a probe at which the problem is undefined
+_MOST_GROWTH, _MOST_SHRINKING = 1e3, 1e-6  # in one round, or an exponential would overshoot
+_RETREAT = 1e-2  # shortens a probe at which the problem is undefined
 _NOISE = 3.0  # units within this factor of the typical one differ by the chance of the probes
 _INTERIOR = 0.9  # the share of the way to a boundary that a probe goes
 _SATURATED = 0.1  # a projection that leaves under this share of a probe shows the domain's size

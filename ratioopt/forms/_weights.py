@@ -3,8 +3,8 @@
 With one weight for a whole penalty, ADMM nears a kinked optimum at a rate that no mu improves.
 So where a penalty is a sum of magnitudes, each entry gets the weight of iteratively reweighted
 least squares, 1 / max(|z|, width), and the width follows the last run's movement down to 0.
-Every other weight follows the spectral radius rule of Lozenski, McCann and Wohlberg (2025): it is
-the change in its multiplier over the change in its block.
+The remaining weights follow the spectral radius rule of Lozenski, McCann and Wohlberg (2025):
+each is the change in its multiplier over the change in its block.
 """
 
 from collections.abc import Mapping
@@ -20,12 +20,12 @@ from ratioopt.forms._scaled_split import ScaledSplit
 
 # The range of a weight, as a multiple of its first. It keeps the x step well within precision.
 _LIGHTEST, _HEAVIEST = 1e-4, 1e5
-_MOST_CHANGE = 5.0  # of a weight or a width, after one run
-_WIDEST = 0.1  # of the typical magnitude
+_MOST_CHANGE = 5.0  # the factor by which one run may change a weight or a width
+_WIDEST = 0.1  # the largest width, as a share of the typical magnitude
 
 
 class Weights:
-    """Those of one run that starts at `x`, given the `proposed` ones of the run before.
+    """The weights for a run that starts at `x`, from those that the run before `proposed`.
 
     Attributes
     ----------
@@ -35,8 +35,8 @@ class Weights:
     def __init__(self, split: ScaledSplit, proposed: Mapping[str, Weight], x: Arrays) -> None:
         self._split, self._widths = split, dict[Piece, float]()
         self.values = dict(split.weights)
-        if split.domain.orthonormal and split.answer == "copy":  # it is stable only at these
-            return
+        if split.domain.orthonormal and split.answer == "copy":
+            return  # an orthonormal copy is stable only at the first weights
         for name, weight in proposed.items():
             first = split.weights[name]
             least = first if split.domain.orthonormal else _LIGHTEST * first
@@ -53,7 +53,7 @@ class Weights:
                 self.values[piece.name] = at_kink * share * _row_factors(piece, sizes.shape)
 
     def resumed(self, state: State, factors: Mapping[str, float]) -> State:
-        """The state with exact multipliers away from the kinks. It had these `factors` before."""
+        """The state, with exact multipliers away from the kinks. `factors` are the last run's."""
         y = dict(state.y)
         for piece, width in self._widths.items():
             shifted = piece.image(state.x) - width / factors[piece.name] * y[piece.name]

@@ -17,13 +17,13 @@ from ratioopt.forms import Subproblem
 from ratioopt.solvers._base import InnerResult
 
 _SWEEPS = 200  # for each λ, at most
-_SOLVED = 1e-2  # of `tol`: relative residuals at which they end sooner
+_SOLVED = 1e-2  # they end sooner once the relative residuals are this share of `tol`
 _WINDOW = 5  # sweeps over which progress is judged
-_WINDOWS = 100  # in all the sweeps so far, at most, so that slow ones do not use up `max_iter`
+_WINDOWS = 100  # windows grow with the sweeps so far, so that slow ones spare `max_iter`
 _RIPE = 0.3  # λ is out of date once a window adds less than this share of the run's gain
 _DAMPED = 0.9  # a residual that falls to this share in a run is progress, even without a gain
 _PATIENCE = 3  # runs without progress, after which the solver gives up
-_STIFFER, _RAISES = 4.0, 20  # of an automatic mu that was too small; enough for any unit
+_STIFFER, _RAISES = 4.0, 20  # the factor on too small an automatic mu, and how often
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,14 @@ from ratioopt.solvers._base import InnerResult
 
 _FEWEST, _MOST = 3, 12  # sweeps in a run; the first two only bring the multipliers into play
 _PER_SWEEP = 16  # columns of data for which a new factorisation costs about one sweep
-_DEPTH = 6  # of Anderson acceleration
+_DEPTH = 6  # sweeps that Anderson acceleration mixes
 # A run ends once it has gained this share of the scale, so that λ is out of date, or once its
 # residual, which is about what is left to gain, is this share of its gain.
 _OUTDATED, _OUTDATED_SPAN, _SOLVED = 1e-3, 1e-5, 0.3
 _NEGLIGIBLE = 1e-3  # a residual of this share of a value cannot change that value
 _STRAYED = 100.0  # units that each variable may move in one run, on an open domain
 _STRIDES = 3.0 ** np.arange(9)  # of a pattern move, as multiples of the run's own step
-_PARTED = 1e-2  # of the scale: a residual or a loss that no later run would make good
+_PARTED = 1e-2  # after a residual or a loss of this share of the scale, the next run starts afresh
 _STIFFER, _SOFTER = 2.0, 1.5  # mu rises faster than it falls, so that it settles
 _DAMPED = 0.5  # a residual that falls to this share is progress, even without a gain
 _PATIENCE = 12  # runs without progress, after which the solver gives up
