@@ -118,10 +118,10 @@ def breaks(released, today):
     yield from (f"{name} is required" for name in new.keys() - old.keys() if not new[name][1])
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", [name for name in RELEASED if name.endswith("-api.txt")])
 def test_what_a_release_documented_is_a_subset_of_todays(release):
     today = {line.partition("(")[0]: line for line in surface()}
-    for line in (FOLDER / f"{release}-api.txt").read_text().splitlines():
+    for line in (FOLDER / release).read_text().splitlines():
         name = line.partition("(")[0]
         if name not in UNDOCUMENTED:
             assert name in today

@@ -17,18 +17,35 @@ import pytest
 import ratioopt
 
 ROOT = Path(__file__).parents[1]
-RELEASED = {
-    release: ZipFile(BytesIO((ROOT / f"tests/fixtures/{release}-manual.zip").read_bytes()))
-    for release in ("0.1.0", "0.2.0")
-}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 
 
-def blocks(page):
-    found = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
-    return [block for block in found if not block.startswith("--8<--")]  # those are the examples
+def code_of(path):
+    """An example, or the Python blocks of a page apart from those that include an example."""
+    text = path.read_text(encoding="utf-8")
+    if path.name.endswith(".py"):
+        return text
+    blocks = re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)
+    return "\n".join(block for block in blocks if not block.startswith("--8<--"))
 
 
-def run(script, folder):
+def released_code():
+    """The programs of past releases, each once, apart from those that today's manual still has."""
+    seen = {"", *map(code_of, PAGES + EXAMPLES)}
+    for path in sorted((ROOT / "tests/fixtures").glob("*-manual.zip")):
+        manual = ZipFile(BytesIO(path.read_bytes()))
+        for name in manual.namelist():
+            if (
+                name.endswith((".py", ".md"))
+                and (code := code_of(ZipPath(manual, name))) not in seen
+            ):
+                seen.add(code)
+                yield pytest.param(code, id=f"{path.stem}/{name}")
+
+
+def run(code, folder):
+    (script := folder / "program.py").write_text(code, "utf-8")
     environment = os.environ | {"MPLBACKEND": "Agg"}
     command = [sys.executable, "-W", "error::UserWarning", "-W", "error::RuntimeWarning", script]
     done = subprocess.run(
@@ -38,39 +55,15 @@ def run(script, folder):
 
 
 @pytest.mark.manual
-@pytest.mark.parametrize(
-    "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name
-)
-def test_example(script, tmp_path):
-    run(script, tmp_path)
-
-
-@pytest.mark.manual
-@pytest.mark.parametrize(
-    "page",
-    [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if blocks(page)],
-    ids=lambda path: path.name,
-)
-def test_page(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(page)), "utf-8")
-    run("page.py", tmp_path)
+@pytest.mark.parametrize("path", [*filter(code_of, EXAMPLES + PAGES)], ids=lambda path: path.name)
+def test_the_manual_and_the_examples_run(path, tmp_path):
+    run(code_of(path), tmp_path)
 
 
 @pytest.mark.released
-@pytest.mark.parametrize(
-    ("release", "name"),
-    [
-        (release, name)
-        for release, manual in RELEASED.items()
-        for name in manual.namelist()
-        if name.endswith(".py") or (name.endswith(".md") and blocks(ZipPath(manual, name)))
-    ],
-)
-def test_the_released_manual_and_examples_run_unchanged(release, name, tmp_path):
-    path = Path(RELEASED[release].extract(name, tmp_path))
-    code = "\n".join(blocks(path)) if path.suffix == ".md" else path.read_text("utf-8")
-    (tmp_path / "page.py").write_text(code, "utf-8")
-    run("page.py", tmp_path)
+@pytest.mark.parametrize("code", [*released_code()])
+def test_the_released_manual_and_examples_run_unchanged(code, tmp_path):
+    run(code, tmp_path)
 
 
 def test_docstrings():

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.optimize import LinearConstraint
 from sklearn.base import clone
 from support import blobs
 
 from ratioopt import Comparison, InputError, Result, Step, admm, compare, solve
+from ratioopt.domains import Box, Constrained
 from ratioopt.estimators import (
     KernelMetricLearner,
     OrthogonalKernelKMeans,
@@ -19,7 +21,7 @@ from ratioopt.estimators import (
     RobustMetricLearner,
     TraceRatioLDA,
 )
-from ratioopt.problems import RayleighQuotient, TraceRatio
+from ratioopt.problems import LinearFractional, RayleighQuotient, TraceRatio
 from ratioopt.solvers import (
     ADMM,
     Convex,
@@ -29,6 +31,7 @@ from ratioopt.solvers import (
     Reweighted,
     SciPy,
     Solver,
+    Swaps,
 )
 
 FOLDER = Path(__file__).parent / "fixtures"
@@ -41,10 +44,12 @@ def fresh():
     """Pairs of an object, and the values of its fields and methods as plain data."""
     X, must, cannot = blobs()
     problem, y = TraceRatio.from_links(X, must, cannot, 2), np.arange(len(X)) % 3
+    polygon = Constrained(Box(0, [np.inf, 6]), LinearConstraint([[-1, 1], [2, 1]], ub=[4, 14]))
     models = [
         RobustMetricLearner(),
         TraceRatioLDA(),
         TraceRatioLDA(shrinkage=0.5),
+        TraceRatioLDA(shrinkage="auto"),
         RobustMetricLearner(task="neighbours"),
         KernelMetricLearner(n_landmarks=20),
         OrthogonalKernelKMeans(3),
@@ -69,6 +74,11 @@ def fresh():
         PairClassifier().fit(X[np.r_[must, cannot]], np.repeat([1, -1], [len(must), len(cannot)])),
         Convex(engine="highs"),
         SciPy(method="SLSQP"),
+        Swaps(),
+        ADMM(mu="auto"),
+        compare(problem, [ADMM(mu=1), ADMM(mu=2)], seeds=range(2)),
+        solve(LinearFractional([-2, 1], [1, 3], polygon, c0=2, d0=4)),
+        solve(LinearFractional([-2, 1], [1, 3], Box(0, [7, 6], integrality=True), d0=4), gap=1e-4),
     ]
     return {"X": X, "pairs": [(item, observe(item, X)) for item in stored]}
 
@@ -79,7 +89,9 @@ def observe(item, X):
             (step.ratio, step.numerator, step.denominator, step.seconds, step.inner)
             for step in item.history
         ]
-        return vars(item) | {"status": item.status.value, "history": history, "gap": item.gap}
+        steps = {number: dict(vars(step)) for number, step in enumerate(item.history)}
+        derived = {"status": item.status.value, "history": history, "steps": steps, "gap": item.gap}
+        return vars(item) | derived
     if isinstance(item, Solver) or type(item).__name__ in admm.__all__:
         return {"kind": type(item).__name__} | {
             name: observe(value, X) for name, value in vars(item).items()
@@ -87,6 +99,8 @@ def observe(item, X):
     if isinstance(item, Comparison):
         return {
             "results": {name: observe(result, X) for name, result in item.results.items()},
+            "runs": {key: observe(result, X) for key, result in item.runs.items()},
+            "cpu_times": item.cpu_times,
             "angles": item.angles,
             "agree": item.agree,
         }
