@@ -14,6 +14,7 @@ from ratioopt._check.first_order import kkt_measure, least_measure
 from ratioopt._check.neighbourhood import Improved, Neighbourhood
 from ratioopt._core.arrays import TINY, Array, norm
 from ratioopt._core.errors import ConvergenceWarning, NumericalError, ProblemError, warn
+from ratioopt._core.tolerances import FEASIBLE
 from ratioopt._driver.iterate import iterates
 from ratioopt._objectives import Objective, Point, objective_of
 from ratioopt.admm import State, sweeps
@@ -29,6 +30,7 @@ Mu = float | Literal["auto"]
 
 # A right splitting may diverge at a small mu and crawl at a large one, so these are tried in turn.
 _PENALTIES = 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e5, 1e6
+_STIFF = 1e3, 1e5  # values of mu, in units of the curvature, at which sweeps follow the gradient
 _DIVERGED = NumericalError, ProblemError, np.linalg.LinAlgError
 _STARTS = 3
 _WITNESSES = 2  # fixed points that are not stationary; one may be a saddle, or on a kink of g
@@ -57,6 +59,10 @@ def split_faults(objective: Objective, points: list[Point]) -> Faults:
         )
     if not own_split(subproblem) or objective.domain.discrete:
         return
+    what = "λg - f" if objective.sign < 0 else "f - λg"
+    if _takes_lambda(objective, points) and all(_opposes(objective, p) for p in points[:_STARTS]):
+        yield f"The split form's term in λ has the wrong sign. It must split {what}."
+        return
     found: list[bool] = []
     for stationary in _stationary_or_not(objective, points):
         found.append(stationary)
@@ -76,7 +82,6 @@ def split_faults(objective: Objective, points: list[Point]) -> Faults:
             ConvergenceWarning,
         )
     elif found.count(False) >= min(_WITNESSES, len(found)):
-        what = "λg - f" if objective.sign < 0 else "f - λg"
         yield (
             f"The split form's fixed point is not stationary for {what}, so it splits another "
             "problem. Check each term's factor and sign, with λ = subproblem.ratio, and that each "
@@ -91,6 +96,25 @@ def _descends(subproblem: Subproblem, mu: Mu) -> bool:
         states = islice(_finite(sweeps(splitting, mu=mu)), 90, 100)
         values = (subproblem.value(project(state.x[splitting.answer])) for state in states)
         return all(value <= 1e-9 * subproblem.scale for value in values)
+    return False
+
+
+def _opposes(objective: Objective, point: Point) -> bool:
+    """Whether doubling λ moves g the wrong way, over a few short steps.
+
+    That shows a wrong sign even if every fixed point lies on a kink, where λ does not move it.
+    """
+    curvature = objective.surrogate(point).scale / (norm(point.x) ** 2 or 1.0)
+
+    def g_after(ratio: float, mu: float) -> float:
+        splitting = _held(objective, ratio, point.x).split()
+        *_, state = islice(_finite(sweeps(splitting, mu=mu)), _SWEEPS)
+        return objective.evaluate(state.x[splitting.answer]).denominator
+
+    with suppress(*_DIVERGED):
+        mus = [each * curvature for each in _STIFF]
+        rises = (g_after(2 * point.ratio, mu) - g_after(point.ratio, mu) for mu in mus)
+        return all(np.sign(point.loss) * rise < -FEASIBLE * point.denominator for rise in rises)
     return False
 
 

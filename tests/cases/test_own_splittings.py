@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from splittings import Loadings, Risk, Robust, Spikes, Trace, Yield
 
 from ratioopt import ConvergenceWarning, InputError, Status, admm, solve
+from ratioopt.domains import Affine
 from ratioopt.problems import L21Metric
 from ratioopt.solvers import ADMM
 from ratioopt.testing import CheckError, check_problem
@@ -127,6 +128,13 @@ def test_a_derived_splitting_has_residuals_that_fall(solver):
 def test_a_splitting_of_another_problem_is_rejected(kind, share):
     with pytest.raises(CheckError, match="split form"):
         check_problem(kind(share=share))
+
+
+def test_a_wrong_sign_is_rejected_where_it_moves_no_fixed_point():
+    problem, A = Spikes(share=-1), np.random.default_rng(5).normal(size=(16, 20))
+    problem.domain = Affine(A, A @ problem.signal)
+    with pytest.raises(CheckError, match="wrong sign"):
+        check_problem(problem)
 
 
 def test_a_splitting_that_never_rests_does_not_pass_in_silence(monkeypatch):
