@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import combinations, islice
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
@@ -111,20 +113,23 @@ class SupportSearch:
         return here
 
     def _neighbours(self, here: Priced, k: int) -> Iterator[Priced]:
-        """The supports with an entry more, if there is room, and those with one exchanged."""
+        """The supports with more entries, if there is room, and those with one exchanged."""
         domain, support = self._domain, np.array(here.support)
         outside = np.setdiff1d(self._all, support)
         leaving = support[np.argsort(domain._sizes(here.x / self._units)[support])]
         leaving = leaving[~domain._forced[leaving]]
         if len(support) < k and len(outside):
             yield from self._grown(here, 1)
+        if len(support) + 1 < k:
+            yield from self._grown_by_several(here, outside, k - len(support))
         if self._pencil and len(outside):
             kept = np.array([support[support != i] for i in leaving]).repeat(len(outside), axis=0)
             yield from self._lowest(np.c_[kept, np.tile(outside, len(leaving))], 1)
             return
         convex = self._is_convex(here)
         if len(support) < k and not convex:
-            yield from self._nudged(here, outside)
+            for j in outside:
+                yield from self._nudged(here, [j])
         for j in outside:
             # On a convex piece, what it cannot gain beside all the others it cannot gain without.
             if convex and not self._price(np.r_[support, j], here.x).loss < here.loss:
@@ -134,19 +139,29 @@ class SupportSearch:
                 items[[i, j]] = items[[j, i]]
                 yield self._price(np.r_[support[support != i], j], exchanged)
 
-    def _nudged(self, here: Priced, outside: Array) -> Iterator[Priced]:
-        """Each entry added to either side of 0, where a kink or a saddle may hide its gain."""
-        domain = self._domain
-        for j in outside:
-            support = np.sort(np.r_[here.support, j])
-            if out_of_time() or not (piece := domain._piece(support, here.x)):
-                continue
-            step = np.zeros(domain.shape)
-            domain._items(step)[j] = _NUDGE
-            for sign in 1, -1:
-                if domain._sizes(x := piece.project(here.x + sign * step * self._units))[j]:
-                    loss, x = self.descents.on(piece, x, self._units)
-                    yield Priced(loss, tuple(support.tolist()), x)
+    def _grown_by_several(self, here: Priced, outside: Array, room: int) -> Iterator[Priced]:
+        """Some entries gain only together. A descent without the limit shows whether any do."""
+        free = min([here, *self._nudged(here, outside)], key=_loss)
+        if self.descents.gains(free.loss, here.loss):
+            ranked = outside[np.argsort(-self._domain._sizes(free.x / self._units)[outside])]
+            yield self._price(np.r_[here.support, ranked[:room]].astype(int), free.x)
+            for pair in islice(combinations(ranked, 2), _DESCENTS):
+                yield from self._nudged(here, pair)
+
+    def _nudged(self, here: Priced, added: ArrayLike) -> Iterator[Priced]:
+        """With entries added to either side of 0, where a kink or a saddle may hide their gain."""
+        domain, added = self._domain, np.asarray(added)
+        support = np.sort(np.r_[here.support, added])
+        if out_of_time() or not (piece := domain._piece(support, here.x)):
+            return
+        # Equal steps could lie exactly on the ridge of a saddle.
+        step, rng = np.zeros(domain.shape), np.random.default_rng(PROBE_SEED)
+        items = domain._items(step)
+        items[added] = _NUDGE * rng.uniform(0.5, 1.5, items[added].shape)
+        for sign in 1, -1:
+            if domain._sizes(x := piece.project(here.x + sign * step * self._units))[added].any():
+                loss, x = self.descents.on(piece, x, self._units)
+                yield Priced(loss, tuple(support.tolist()), x)
 
     def _is_convex(self, here: Priced) -> bool:
         """Whether the points that beat `here` on any piece are a convex set."""
