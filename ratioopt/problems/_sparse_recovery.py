@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array, norm
 from ratioopt._core.clock import out_of_time
-from ratioopt._core.errors import InputError
+from ratioopt._core.errors import InputError, warn
+from ratioopt._core.result import Result
 from ratioopt._numerics.basis_pursuit import basis_pursuit, complex_basis_pursuit
 from ratioopt.domains import Affine
 from ratioopt.problems._builtin import BuiltinProblem, relies_on
@@ -20,6 +21,8 @@ _ORDERED, _SOLVED = 0.1, 1e-10
 _EXACT = 1e-12
 # A sparse solution further than this share of x away is in another basin.
 _NEAR = 0.1
+# A solution with this many times the l1 norm of the shortest one lies nearly in A's null space.
+_RUN_OFF = 10.0
 
 
 @problems.register("sparse_recovery")
@@ -30,6 +33,7 @@ class SparseRecovery(BuiltinProblem):
 
     Recovery rests on the local minimum near the basis pursuit solution. Where the columns of A
     are coherent, the ratio is often lower still at a far, meaningless x, so use no `restarts`.
+    A `DataWarning` says if the answer is such a point.
 
     Parameters
     ----------
@@ -67,6 +71,17 @@ class SparseRecovery(BuiltinProblem):
     def refine(self, x: Array) -> Array | None:
         """Solve the system exactly on as few of the largest entries of `x` as will do."""
         return self._sparse_solution(x)
+
+    def _conclude(self, result: Result) -> None:
+        if not result.converged or not isinstance(self.domain, Affine):
+            return
+        growth = np.abs(result.x).sum() / np.abs(self.domain.nearest).sum()
+        if growth > _RUN_OFF and np.count_nonzero(result.x) >= self.domain.normals.shape[1]:
+            warn(
+                f"No sparse signal was recovered. The answer is a local minimum with {growth:.0f} "
+                "times the l1 norm of the least-squares solution, and it lies nearly in the null "
+                "space of A. Take more measurements, or use columns that are less alike."
+            )
 
     def _sparse_solution(self, x: Array) -> Array | None:
         normals = self.domain.normals.conj()
