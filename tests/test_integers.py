@@ -57,7 +57,8 @@ def test_a_pole_is_not_left_out_of_a_proof():
     cost = Dot(np.arange(1.0, 6))
     with pytest.warns(ConvergenceWarning, match="UNBOUNDED"):
         solve(declare(WHOLE, Dot(np.ones(5)) + 1, cost, "max"))
-    assert not solve(declare(WHOLE, lambda x: anp.exp(anp.sum(x)), cost, "max")).certified
+    with pytest.warns(ConvergenceWarning, match="UNBOUNDED"):
+        solve(declare(WHOLE, lambda x: anp.exp(anp.sum(x)), cost, "max"))
 
 
 def test_a_small_black_box_is_enumerated():

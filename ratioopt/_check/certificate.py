@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ratioopt._check.neighbourhood import Improved, Neighbourhood
+from ratioopt._check.positivity import positivity
 from ratioopt._check.walk import walk
 from ratioopt._conic import Expression, Multipliers, NoConicForm, Solution
 from ratioopt._core.arrays import TINY, inner
@@ -24,6 +25,7 @@ from ratioopt.terms._recorded import Recorded
 # Discrete optima are exact, and a large constant in the ratio must not hide a gap.
 _DISCRETE_GAP = 1e-12
 _BEYOND = GAP / 2  # the share of the ratio by which a level lies beyond it
+_LEVELS = 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0  # such shares, for a rough bound
 # Entries of data. A larger cone programme can take a hundred times as long as the solve did.
 _AFFORDABLE = 2e6
 _MOST_FOR_CUTS = 30  # variables, each of which takes a few linear programmes
@@ -102,6 +104,27 @@ def search(objective: Objective, best: Point, known: Proof | None, tol: float) -
     return replace(found, proof=tighter(best, known, _from_sign(objective, best), found.proof))
 
 
+def relaxed_bound(objective: Objective, best: Point) -> float:
+    """A lower bound on the loss of a model with integers, for a solve that was cut short.
+
+    With the integers relaxed, one ratio takes one linear programme. For the worst of several, ever
+    better levels are tried, until no point reaches one.
+    """
+    with suppress(NoConicForm, ProblemError):
+        data, subproblem = convex_constraints(objective.model), objective.surrogate(best)
+        data = replace(data, integer=data.integer & False)
+        ratio, x, scale = subproblem.objective, best.x, subproblem.scale
+        if not positivity(objective.model, x).proved:
+            return -math.inf
+        if isinstance(ratio, Quotient):
+            return least_ratio(ratio, data, x, scale, centred=False).lower
+        for level in (_beyond(best, share) for share in _LEVELS):
+            lower = least_value(objective.surrogate(level).terms, data, x, scale).lower
+            if not -math.inf < lower < 0:
+                return -math.inf if objective.bound(level, lower) is None else level.loss
+    return -math.inf
+
+
 def _levels_off(objective: Objective, best: Point, tol: float) -> bool:
     """Whether the ratio gains without end, as exp(-x) does. A bound would meet it all the same."""
     curved = (getattr(each, "convexity", None) for each in objective.model.structure.methods)
@@ -114,9 +137,9 @@ def _levels_off(objective: Objective, best: Point, tol: float) -> bool:
         return found.endless
 
 
-def _beyond(best: Point) -> Point:
+def _beyond(best: Point, share: float = _BEYOND) -> Point:
     """If no point reaches a slightly better ratio, that ratio is a limit."""
-    return replace(best, numerator=best.numerator * (1 - _BEYOND * np.sign(best.loss)))
+    return replace(best, numerator=best.numerator * (1 - share * np.sign(best.loss)))
 
 
 def _by_tangent(objective: Objective, best: Point) -> Proof | None:

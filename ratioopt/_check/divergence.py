@@ -24,8 +24,7 @@ def divergence(
 ) -> tuple[Status, str] | None:
     """The ending, if a step has hit a zero of the denominator or still gains absurdly far out."""
     if not candidate.denominator:
-        improves = candidate.sign * candidate.numerator < -_NONZERO * abs(previous.numerator)
-        return (Status.UNBOUNDED, "") if improves else None
+        return (Status.UNBOUNDED, "") if is_pole(candidate, previous) else None
     growth = 0.0 if domain.compact else norm(candidate.x) / max(norm(start.x), 1.0)
     gaining = candidate.loss < min(previous.loss, 0.0) * _GAINING
     if gaining and candidate.loss < 0 and (growth > _FAR or candidate.loss < -_OVERFLOWING):
@@ -33,6 +32,11 @@ def divergence(
     moves_out = growth > 1 and norm(candidate.x) > _GAINING * norm(previous.x)
     fades = moves_out and 0 < abs(candidate.ratio) < _FADED * abs(start.ratio)
     return (Status.STALLED, AT_INFINITY) if fades or growth > _BEYOND_UNITS else None
+
+
+def is_pole(point: Point, other: Point) -> bool:
+    """Whether its ratio is infinitely good. The `other` point shows what numerator counts as 0."""
+    return not point.denominator and point.sign * point.numerator < -_NONZERO * abs(other.numerator)
 
 
 def is_at_a_pole(start: Point, best: Point) -> bool:

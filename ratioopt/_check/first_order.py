@@ -115,7 +115,11 @@ def _by_bundle(near: Neighbourhood, x: Array) -> float:
             face = geometry.face(x, finite_slope(near.loss.gradient_at(trial)))
         except ProblemError:
             break
-        bundle.append(face.steepest(face.slope) / geometry.units / near.unit)
+        slope = face.steepest(face.slope) / geometry.units / near.unit
+        if not math.isfinite(norm(slope)):  # the trial has reached the limit of a logarithm
+            trial = geometry.move(x, (trial - x) / 2)[0]
+            continue
+        bundle.append(slope)
         direction = _shortest_combination(bundle)
         measure, last = norm(direction), measure
         if measure <= near.small or not measure < last:

@@ -47,10 +47,8 @@ def positivity(model: Model, x: Array) -> Positivity:
     low = np.min(below._value_range()[0])
     if low >= 0 or data is None:
         return Positivity(proved=bool(low >= 0))
-    proved, count = True, 1 if isinstance(below, Sum) else len(below(x))
-    lows = np.zeros(count) + below._value_range(_region(data, x, data.lower, data.upper))[0]
-    for i in np.flatnonzero(~(lows >= 0)).tolist():
-        g = weighted(below, np.eye(1, count, i)[0]) if isinstance(below, Map) else below
+    proved = True
+    for g in _doubtful(below, data, x, np.greater_equal):
         found = Positivity()
         with suppress(NoConicForm, ProblemError):
             if g.curvature in ("affine", "convex"):
@@ -61,6 +59,29 @@ def positivity(model: Model, x: Array) -> Positivity:
             return Positivity(False, found.lowest, found.affine)
         proved &= found.proved
     return Positivity(proved)
+
+
+def lowest_corners(model: Model, x: Array) -> Iterator[Array]:
+    """For each affine denominator that may reach 0, the corner of the limits where it is least.
+
+    The entries on which it does not depend stay as in x. Infeasible corners are left out.
+    """
+    below, data = model.denominator, model.constraints
+    assert data is not None
+    for g in _doubtful(below, data, x, np.greater):
+        if g.curvature == "affine":
+            slope = g.gradient_at(x).ravel()
+            v = np.select([slope > 0, slope < 0], [data.lower, data.upper], x.ravel())
+            if np.isfinite(v).all() and data.violation(v) <= FEASIBLE:
+                yield v.reshape(x.shape)
+
+
+def _doubtful(below: Sum | Map, data: Constraints, x: Array, passes: np.ufunc) -> Iterator[Sum]:
+    """The denominators for which the ranges of the terms do not show `passes(g, 0)`."""
+    count = 1 if isinstance(below, Sum) else len(below(x))
+    lows = np.zeros(count) + below._value_range(_region(data, x, data.lower, data.upper))[0]
+    for i in np.flatnonzero(~passes(lows, 0)).tolist():
+        yield weighted(below, np.eye(1, count, i)[0]) if isinstance(below, Map) else below
 
 
 def _region(data: Constraints, x: Array, lower: Array, upper: Array) -> Region:

@@ -10,20 +10,21 @@ may be better.
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
-from ratioopt._check.divergence import AT_INFINITY
+from ratioopt._check.divergence import AT_INFINITY, is_pole
 from ratioopt._check.first_order import CHEAP, kkt_measure, least_measure
 from ratioopt._check.neighbourhood import Improved, Neighbourhood, noticeable_gain
+from ratioopt._check.positivity import lowest_corners
 from ratioopt._check.walk import gains_without_end, walk
 from ratioopt._conic import Multipliers
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
-from ratioopt._core.tolerances import FEASIBLE
+from ratioopt._core.tolerances import FEASIBLE, ZERO_DENOMINATOR
 from ratioopt._objectives import Objective, Point, objective_of
 from ratioopt.domains import Constrained, Domain
 from ratioopt.domains._geometry import aside
@@ -80,7 +81,10 @@ def examine(objective: Objective, start: Point, best: Point, tol: float, unit: f
         if "refine" in model.hooks and (best.x.size > _SWAPPED or objective.domain._is_searched):
             return Evidence(0.0, optimal=True)
         if better := _better_neighbour(objective, best):
-            return Evidence(0.0, escape=better)
+            at_pole = is_pole(better, best)
+            return (
+                Evidence(0.0, status=Status.UNBOUNDED) if at_pole else Evidence(0.0, escape=better)
+            )
         if best.x.size > MOST_SWAPPED:
             return Evidence(0.0, status=Status.STALLED, reason=_TOO_MANY_SWAPS)
         if not data or not model.structure.integer or data.integer.all():
@@ -112,9 +116,13 @@ def _on_pieces(
 
 
 def _better_neighbour(objective: Objective, best: Point) -> Point | None:
-    for x in neighbours(objective.domain, objective.model.constraints, best.x):
+    """Or a pole. A local search passes over those, since they have no ratio."""
+    model, zero = objective.model, ZERO_DENOMINATOR * best.denominator
+    corners = lowest_corners(model, best.x) if model.structure.integer else ()
+    for x in chain(corners, neighbours(objective.domain, model.constraints, best.x)):
         with suppress(ProblemError):
-            if (point := objective.evaluate(x)).loss < best.loss - FEASIBLE * abs(best.loss):
+            point = objective.evaluate(x, zero=zero)
+            if point.loss < best.loss - FEASIBLE * abs(best.loss) or is_pole(point, best):
                 return point
         if out_of_time():
             break

@@ -29,7 +29,8 @@ _ROUNDED = 1e-7  # the least `tol` that can be met against a unit set by roundin
 _ZERO_GAP = 1e-4
 _KINKS = (
     "A kink in a method is taken to be smooth, unless `explain` shows that it was recognised. "
-    "Declare such kinks with `ratioopt.terms`, or state a maximum of ratios as a `WorstRatio`."
+    "Write it with `np.abs`, `np.maximum` or a norm, not with a branch, and state a maximum of "
+    "ratios as a `WorstRatio`."
 )
 _ALTERED = "no longer returns what was recorded. It keeps state, or its data have changed."
 _RANDOM = (
@@ -46,7 +47,7 @@ _GAP_LEFT = (
 )
 _ON_A_PLATEAU = (
     "The ratio is the same at every point that was tried, because its changes there are lost to "
-    "underflow or rounding. Start nearer the optimum with `x0=`, or narrow the domain."
+    "underflow, rounding or a cap. Start nearer the optimum with `x0=`, or narrow the domain."
 )
 
 

@@ -12,6 +12,8 @@ from ratioopt._core.errors import ProblemError
 from ratioopt._core.result import Status
 from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._objectives import Objective, Point
+from ratioopt.terms import Capped
+from ratioopt.terms._tree import leaves
 
 _STRIDES = 10.0 ** np.arange(-3, 17)  # in units, out to where x itself is lost in rounding
 _UPHILL = 1e-3  # a walk ends where it has lost this share of a noticeable gain
@@ -114,15 +116,14 @@ def is_on_a_plateau(objective: Objective, start: Point, best: Point) -> bool:
     A point with worse ones around it is a local optimum, however level it is. So is any point of
     a ratio that is truly constant.
     """
-    if (
-        objective.domain.discrete
-        or best.loss != start.loss
-        or not objective.model.structure.methods
-    ):
+    if objective.domain.discrete or best.loss != start.loss:
+        return False
+    capped = any(isinstance(term, Capped) for _, term in leaves(objective.loss(best)))
+    if not (capped or objective.model.structure.methods):
         return False
     with suppress(ProblemError):
         around = list(_around(objective, best.x))
-        return _has_lost_its_slope(objective, best, around[0]) and all(
+        return (capped or _has_lost_its_slope(objective, best, around[0])) and all(
             objective.evaluate(x).loss in (best.loss, np.inf) for x in around
         )
     return False

@@ -4,6 +4,7 @@ import math
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from ratioopt._check.divergence import is_pole
 from ratioopt._check.verdict import Verdict, within_gap
 from ratioopt._core.clock import out_of_time
 from ratioopt._core.errors import ProblemError
@@ -39,6 +40,7 @@ def default_descent(starts: Multistart, run: Run) -> Descent:
             best.best.loss
         )
         own = len(starts.starts) > 1 or model.hooks & {"starts", "neighbours"}
+        settled |= best.verdict.status is Status.UNBOUNDED
         if not settled and (own or not search.tries_starts):
             rival = starts.search(run)
             best = rival if _overtakes(rival, best) else best
@@ -88,6 +90,9 @@ def _searched(search: Search, descent: Descent, run: Run, gap: float, nodes: flo
             with suppress(ProblemError):  # a search may try points where the problem is undefined
                 if progress.x is not None:
                     point = objective.evaluate(progress.x)
+                    if objective.domain.discrete and is_pole(point, descent.best):
+                        descent.verdict = Verdict(Status.UNBOUNDED)
+                        break
                     if point.beats(descent.best):
                         run.rank(descent := Descent(objective, point, run))
                         best.x, best.loss, shown = point.x, point.loss, math.inf
@@ -111,7 +116,7 @@ def _polished(descent: Descent, run: Run) -> Descent:
 
 def _overtakes(rival: Descent, best: Descent) -> bool:
     ties = rival.best.loss <= best.best.loss and best.verdict.status is not Status.CONVERGED
-    return ties or rival.best.beats(best.best)
+    return ties or rival.best.beats(best.best) or rival.verdict.status is Status.UNBOUNDED
 
 
 def _judged(descent: Descent, run: Run) -> Verdict:

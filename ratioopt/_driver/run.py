@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ratioopt._check.certificate import relaxed_bound
 from ratioopt._check.verdict import Verdict, search_proof, shadow_prices
 from ratioopt._core.arrays import TINY
-from ratioopt._core.clock import out_of_time
+from ratioopt._core.clock import deadline, out_of_time
 from ratioopt._core.result import Result, Status, Step
 from ratioopt._driver.descent import Descent, step_of
 from ratioopt._objectives import Objective, Point
 from ratioopt.solvers import Solver
+
+_CUT_SHORT = Status.MAX_TIME, Status.MAX_ITER, Status.STOPPED
 
 
 class Halt(Exception):
@@ -87,12 +90,15 @@ class Run:
             verdict = Verdict(status)
         # An interrupt may leave the verdict of another descent, or of an earlier point.
         verdict = verdict if verdict.status is status else Verdict(status)
-        proof = search_proof(self.objective, best, self.lower, verdict.proof)
+        lower, model = self.lower, self.objective.model
+        if model.structure.integer and status in _CUT_SHORT and lower == -math.inf:
+            with deadline(self.began):  # an engine then gets its least time
+                lower = relaxed_bound(self.objective, best)
+        proof = search_proof(self.objective, best, lower, verdict.proof)
         if self.steps:
             history = self._after_the_search(history, best, proof.bound + 0.0 if proof else None)
         if not history or history[-1].ratio != best.ratio:  # it ended between two records
             history += (step_of(best, self.seconds()),)
-        model = self.objective.model
         x = model.invert(best.x)
         result = Result(
             x=x,

@@ -53,7 +53,7 @@ class Enumeration(Search):
         )
 
     def run(self, best: Incumbent) -> Iterator[Progress]:
-        objective, has_pole, shape = self._objective, False, best.x.shape
+        objective, pole, shape = self._objective, None, best.x.shape
         zero = ZERO_DENOMINATOR * objective.evaluate(best.x).each_denominator.max()
         for count, steps in enumerate(self._steps):
             (x := self._data.lower.copy())[self._free] += steps
@@ -65,6 +65,6 @@ class Enumeration(Search):
                 continue
             if point.loss == math.inf:
                 objective.evaluate(point.x, zero=zero)  # a negative denominator is refused
-                has_pole |= point.sign * point.numerator < 0
+                pole = point.x if point.sign * point.numerator < 0 else pole
             yield Progress(-math.inf, count, point.x if point.loss < best.loss else None)
-        yield Progress(-math.inf if has_pole else best.loss, len(self._steps))
+        yield Progress(best.loss if pole is None else -math.inf, len(self._steps), pole)
