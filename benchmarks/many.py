@@ -166,7 +166,7 @@ def powers(rng, count):
 
 
 def by_snr(name, channels, kind, peer):
-    for decibels in (0, 10, 20):
+    for decibels in (0, 10, 20, 30):
         power = 10 ** (decibels / 10)
         report(
             f"{name}, {decibels} dB",

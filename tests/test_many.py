@@ -87,6 +87,13 @@ def test_ratios_of_determinants_keep_up_with_wmmse():
     assert sum(ratios(results)) >= sum(until_level(wmmse_mimo(H, 100)) for H in channels)
 
 
+def test_no_stream_is_switched_off_at_a_high_snr():
+    channels, power = fading(np.random.default_rng(2), 2, 3, 2, 6), 1e5
+    for H, result in zip(channels, solve_many(Mimo(H, power) for H in channels), strict=True):
+        forcing = np.linalg.inv(H.reshape(6, 6))  # each stream gets a sixth of the power
+        assert result.ratio >= np.log2(1 + power / 6 / np.sum(abs(forcing) ** 2, axis=0)).sum()
+
+
 @pytest.mark.parametrize(
     "domain", [Sphere(3), Ball(3, 2), Euclidean(3), Simplex(3), Sphere(3, dtype=complex)], ids=str
 )

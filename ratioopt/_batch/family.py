@@ -251,15 +251,15 @@ class Family:
 
 
 @dataclass(frozen=True, eq=False)
-class Quiet(Family):
-    """The same instances, with the geometric mean of ``g / f ** reward`` as their loss."""
+class Interference(Family):
+    """The same instances, with the geometric mean of the denominators less `noise` as the loss."""
 
-    reward: float
+    noise: Array  # for each member
 
     def _combined(self, f: Array, g: Array) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
-        means = np.exp(np.log(g).mean(axis=1) - self.reward * np.log(f).mean(axis=1))[:, None]
-        losses = np.where((means > 0) & (means < np.inf), means, np.inf)[:, 0]
-        return losses, lambda: (-self.reward * means / (f.shape[1] * f), means / (g.shape[1] * g))
+        means = np.exp(np.log(g).mean(axis=1))
+        losses = np.where(means > 0, means - self.noise[self.owners], np.inf)
+        return losses, lambda: (np.zeros(f.shape), means[:, None] / (g.shape[1] * g))
 
 
 def _summed_like(weights: Array, part: Array) -> Array:

@@ -21,6 +21,15 @@ def dots(A: Array, B: Array) -> Array:
     return np.einsum("ij,ij->i", A, B)
 
 
+def column_of_dots(A: Array, B: Array) -> Array:
+    return dots(A, B)[:, None]
+
+
+def lengths(X: Array) -> Array:
+    """The Euclidean norm of each row."""
+    return np.sqrt(dots(X, X))
+
+
 def stacked(parts: Sequence[Array]) -> Array:
     """Along a new first axis, which has length 1 if they are all equal."""
     whole = np.stack(parts)
@@ -103,7 +112,7 @@ class Balls(Sets):
 
     def _dots(self, A: Array, B: Array) -> Array:
         """For each variable, the inner product within its ball."""
-        return dots(A, B)[:, None]
+        return column_of_dots(A, B)
 
     def _lengths(self, away: Array) -> Array:
         """In radii."""
@@ -113,8 +122,8 @@ class Balls(Sets):
         away = X - self.centre
         return self.centre + away / np.maximum(self._lengths(away), 1.0)
 
-    def _is_held(self, lengths: Array, outward: Array) -> Array | bool:
-        return (lengths >= 1 - _ON_SPHERE) & (outward <= 0)
+    def _is_held(self, radii: Array, outward: Array) -> Array | bool:
+        return (radii >= 1 - _ON_SPHERE) & (outward <= 0)
 
     def face(self, X: Array, G: Array) -> Face:
         away = X - self.centre
@@ -124,8 +133,8 @@ class Balls(Sets):
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         away = rng.standard_normal((count, self.centre.size))
-        lengths = rng.random((count, 1)) ** (1 / self.centre.size)
-        return self.project(self.centre + away * (lengths / self._lengths(away)))
+        radii = rng.random((count, 1)) ** (1 / self.centre.size)
+        return self.project(self.centre + away * (radii / self._lengths(away)))
 
 
 @dataclass(frozen=True)
@@ -144,7 +153,7 @@ class Spheres(Balls):
     def project(self, X: Array) -> Array:
         return X / self._lengths(X)
 
-    def _is_held(self, lengths: Array, outward: Array) -> Array | bool:
+    def _is_held(self, radii: Array, outward: Array) -> Array | bool:
         return True
 
 

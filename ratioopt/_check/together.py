@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ratioopt._batch.descent import LONG_MEMORY, descend
+from ratioopt._batch.descent import POLISHING_MEMORY, descend
 from ratioopt._batch.family import Family
 from ratioopt._batch.polyhedron import Candidate
-from ratioopt._batch.sets import dots
+from ratioopt._batch.sets import lengths
 from ratioopt._batch.units import measure_units
 from ratioopt._check.certificate import Proof
 from ratioopt._check.neighbourhood import noticeable_gain, small_measure
@@ -51,7 +51,7 @@ def examine_all(family: Family, starts: Array, X: Array, tol: float) -> Evidence
     losses, G = family.losses_and_gradients(X)
     slope, small = family.sets.face(X, G)(G), small_measure(tol)
     measures, noticeable = (
-        _lengths(units * slope) / np.abs(losses),
+        lengths(units * slope) / np.abs(losses),
         noticeable_gain(tol) * abs(losses),
     )
 
@@ -59,7 +59,7 @@ def examine_all(family: Family, starts: Array, X: Array, tol: float) -> Evidence
     step = units * (_PERTURBATION / math.sqrt(n) * rng.uniform(0.5, 1, n) * rng.choice([-1, 1], n))
     aside = project((3 * project(X + 2 * step) + project(X - 2 * step)) / 4)  # off every limit
     trials = 2 * (_STEPS + min(n, _STEPS))
-    back = descend(family, aside, units, trials=trials, memory=LONG_MEMORY, small=small)
+    back = descend(family, aside, units, trials=trials, memory=POLISHING_MEMORY, small=small)
 
     walks = _Walks(family, X, losses, units, noticeable)
     walks.offer(np.arange(len(X)), back.X, back.losses)
@@ -75,10 +75,6 @@ def examine_all(family: Family, starts: Array, X: Array, tol: float) -> Evidence
     optimal = (measures <= small) & (back.losses < np.inf) & walks.rose & ~(better | suspect)
     optimal &= not out_of_time()  # or the descent was cut short
     return Evidences(measures, optimal, suspect, np.where(better[:, None], walks.best, X))
-
-
-def _lengths(X: Array) -> Array:
-    return np.sqrt(dots(X, X))
 
 
 class _Walks:
@@ -126,7 +122,7 @@ class _Walks:
             self.rose[owners[~level & (losses < np.inf)]] = True
             state = owners, rays, points, np.minimum(lowest, losses)
             owners, rays, last, lowest = (each[level] for each in state)
-        far = _lengths(last - self._X[owners]) > _UNBLOCKED * _STRIDES[-1] * _lengths(rays)
+        far = lengths(last - self._X[owners]) > _UNBLOCKED * _STRIDES[-1] * lengths(rays)
         self.endless |= np.isin(np.arange(size), owners[far]) & np.logical_not(may_be_level)
 
 
@@ -141,7 +137,7 @@ def is_suspect(family: Family, starts: Array, X: Array) -> Array:
     rng, losses = np.random.default_rng(PROBE_SEED), family.losses(X)
     first, below = family.losses(starts), family.parts(X)[1]
     is_open = np.isinf(family.sets.extent)
-    fine = _lengths((X - starts) * is_open) <= _OUTGROWN * _lengths(starts * is_open)
+    fine = lengths((X - starts) * is_open) <= _OUTGROWN * lengths(starts * is_open)
     fallen = (below < _FALLING * family.parts(starts)[1]).any(axis=1)
     fine &= ~(fallen & (_FALLING * np.abs(losses) > np.abs(first)))
     for shares in 4 * EPS * rng.uniform(-1, 1, (_SAMPLES, X.shape[1])):

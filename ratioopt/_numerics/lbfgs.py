@@ -1,12 +1,14 @@
 """Limited-memory BFGS (Liu and Nocedal, 1989), within the faces of a set."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from ratioopt._core.arrays import EPS, Array, inner
 from ratioopt._numerics.line_search import Face, Operator, Position, Space, backtrack
 
 Pairs = deque[tuple[Array, Array, float]]
+Scalars = TypeVar("Scalars", float, Array)
 
 LONG_MEMORY = 40  # pairs: as many as a small problem has variables, so correlation does not slow it
 _FIRST_STEP = 0.3  # in units, where no curvature is known
@@ -75,18 +77,33 @@ def _search(
 
 
 def _inverse_hessian(face: Face, pairs: Pairs, space: Space) -> Array:
-    """Its product with the slope, by the two-loop recursion."""
-    slope, shares = face.slope, []
+    """Its product with the slope."""
+    if not pairs:
+        return face.steepest(face.slope)
+    step, change, curvature = pairs[-1]
+    if space.preconditioned:
+        scale = curvature / (inner(change, face.steepest(change)) or curvature)
+    else:  # the longer of the two usual guesses, as BFGS is slow to lengthen a short one
+        scale = space.length(step) ** 2 / curvature
+    return two_loops(face.slope, pairs, lambda v: face.steepest(v) * scale, inner)
+
+
+def two_loops(
+    slope: Array,
+    pairs: Sequence[tuple[Array, Array, Scalars]],
+    first_guess: Operator,
+    dot: Callable[[Array, Array], Scalars],
+) -> Array:
+    """The inverse Hessian times the slope, from a first guess at it and the pairs that correct it.
+
+    For many descents at once, each row is a vector, and `dot` and the curvatures give columns. A
+    pair with an infinite curvature has no effect.
+    """
+    shares = []
     for step, change, curvature in reversed(pairs):
-        shares.append(inner(step, slope) / curvature)
+        shares.append(dot(step, slope) / curvature)
         slope = slope - shares[-1] * change
-    result = face.steepest(slope)
-    if pairs:
-        step, change, curvature = pairs[-1]
-        if space.preconditioned:
-            result = result * (curvature / (inner(change, face.steepest(change)) or curvature))
-        else:  # the longer of the two usual guesses, as BFGS is slow to lengthen a short one
-            result = result * (space.length(step) ** 2 / curvature)
+    result = first_guess(slope)
     for (step, change, curvature), share in zip(pairs, reversed(shares), strict=True):
-        result = result + (share - inner(change, result) / curvature) * step
+        result = result + (share - dot(change, result) / curvature) * step
     return result

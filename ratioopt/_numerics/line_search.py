@@ -13,7 +13,7 @@ from ratioopt._core.tolerances import SHORT_OF_A_POLE
 
 Operator = Callable[[Array], Array]
 
-_ARMIJO = 1e-4  # the customary share of the predicted decrease that a step must achieve
+ARMIJO = 1e-4  # the customary share of the predicted decrease that a step must achieve
 _MAX_TRIALS = 60  # enough to halve a step to nothing
 _LEAST_CUT, _MOST_CUT = 0.5, 0.05  # limits on a parabola's advice, which a kink misleads
 _STRAIGHT = 0.85  # a step that achieves this share of its prediction has met no curvature yet
@@ -124,7 +124,7 @@ def backtrack(
             space.singular, step = True, SHORT_OF_A_POLE * step
             trial, fault = _try(value, here, here.x + step, step)
         rise = trial.value - here.value
-        if rise < _ARMIJO * min(inner(slope, step), 0.0):
+        if rise < ARMIJO * min(inner(slope, step), 0.0):
             if length < 1:
                 return _bisected(value, here, direction, trial, length, too_long)
             return _extended(value, here, direction, trial)
@@ -153,7 +153,7 @@ def _bisected(
             break
         middle = math.sqrt(short * long)
         trial, _ = _try(value, here, *here.space.move(here.x, middle * direction))
-        if trial.value - here.value < _ARMIJO * min(inner(here.face.slope, trial.step), 0.0):
+        if trial.value - here.value < ARMIJO * min(inner(here.face.slope, trial.step), 0.0):
             found, short = trial, middle
         else:
             long = middle
