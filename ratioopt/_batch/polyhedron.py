@@ -52,22 +52,23 @@ def fits(model: Model) -> bool:
     if not (isinstance(above, Sum) and isinstance(below, Sum) and above.curvature == "affine"):
         return False
     small = (data.n + len(data.row_lower)) * data.n <= DENSE_ENTRIES
-    return small and (below.curvature == "affine" or _root(below) is not None)
+    return small and (
+        below.curvature == "affine" or (len(model.domain.shape) == 1 and _is_norm(below))
+    )
 
 
 def parts_at(model: Model, x: Array) -> tuple[float, float]:
     return cast(Sum, model.numerator).value_at(x), cast(Sum, model.denominator).value_at(x)
 
 
-def _root(below: Sum) -> Array | None:
-    """R, if the denominator is |R x| for a dense R."""
+def _is_norm(below: Sum) -> bool:
+    """Whether it is |R x| for a dense R."""
     if len(below.terms) != 1 or below.constant:
-        return None
+        return False
     ((weight, risk),) = below.terms
     if type(risk) is not L2 or type(risk.of) is not Linear or risk.of.offset is not None:
-        return None
-    rows = risk.of.rows
-    return weight * rows.dense() if weight > 0 and isinstance(rows.points, DensePoints) else None
+        return False
+    return weight > 0 and isinstance(risk.of.rows.points, DensePoints)
 
 
 def _coefficients(affine: Sum, shape: tuple[int, ...]) -> Array:
@@ -107,8 +108,8 @@ class Polyhedron:
         cost = model.sign * _coefficients(above, shape)
         if below.curvature == "affine":
             return self._over_affine(cost, _coefficients(below, shape))
-        root = _root(below)
-        return self._over_norm(-cost, root) if root is not None and len(shape) == 1 else None
+        ((weight, risk),) = below.terms
+        return self._over_norm(-cost, weight * cast(Linear, cast(L2, risk).of).rows.dense())
 
     @cached_property
     def _simplex(self) -> WarmCone:

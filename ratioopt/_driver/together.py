@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from ratioopt._batch import polyhedron
-from ratioopt._batch.outline import outline
 from ratioopt._batch.polyhedron import Polyhedron
 from ratioopt._batch.race import LEAST_ITER
 from ratioopt._check.together import proof_of
@@ -18,7 +17,11 @@ from ratioopt._driver.batches import Batches
 from ratioopt._driver.descent import step_of
 from ratioopt._driver.instances import Finished, Instance, Options, named
 from ratioopt._driver.job import Job
+from ratioopt._model.compile import outline_of
 from ratioopt._objectives import Point, objective_of
+from ratioopt._several import METHODS, SumOfRatios
+from ratioopt.domains import Constrained
+from ratioopt.terms import Map, Term
 
 _POLYHEDRA = 8  # that are kept set up
 
@@ -48,13 +51,23 @@ def _sent(
     plain = options.inner == "auto" and options.gap is None and options.callback is None
     if not plain or options.max_iter < LEAST_ITER:
         return Job.of(instance, options, None, began).alone()
-    model = outline(instance.problem, instance.x0)
+    model = outline_of(instance.problem, instance.x0) if _is_plain_sum(instance.problem) else None
     if model and batches.takes(Job.of(instance, options, model, began)):
         return None
     job = Job.of(instance, options, None, began)
     if job.model.structure.convex and job.model.structure.homogenisable:  # it may be certified
         return _on_polyhedron(job, polyhedra) or job.alone()
     return None if not model and batches.takes(job) else job.alone()
+
+
+def _is_plain_sum(problem: object) -> bool:
+    """Whether it can join a batch without trees. One ratio needs them, as they may certify it."""
+    if not isinstance(problem, SumOfRatios) or problem.method not in METHODS:
+        return False
+    if problem._gives("reduced") or isinstance(getattr(problem, "domain", None), Constrained):
+        return False
+    sides = getattr(problem, "numerator", None), getattr(problem, "denominator", None)
+    return all(callable(side) and not isinstance(side, Term | Map) for side in sides)
 
 
 def _on_polyhedron(job: Job, polyhedra: list[Polyhedron]) -> Finished | None:

@@ -44,6 +44,29 @@ def reduced_model(problem: Problem, x0: object) -> Model:
     return replace(model_of(reduction[0]), span=Span(reduction[1], whole))
 
 
+def outline_of(problem: Problem, x0: object) -> Model:
+    """A model with the tapes of the methods, but with empty trees and no constraints.
+
+    That is all that a batch needs, and building the trees would take longer than its descent.
+    """
+    _check(problem)
+    return _outline(problem, _packing(problem, holds_complex(x0)))
+
+
+def _outline(problem: Problem, packing: Packing) -> Model:
+    return Model(
+        problem=problem,
+        kind=problem._kind,
+        sign=sign_of(problem),
+        numerator=Sum([]),
+        denominator=Sum([]),
+        recordings=recordings(problem, packing),
+        packing=packing,
+        constraints=None,
+        hooks=frozenset(filter(problem._gives, _HOOKS)),
+    )
+
+
 def model_of(problem: Problem, packing: Packing | None = None) -> Model:
     """That of the problem as it stands."""
     packing, labels, kind = packing or _packing(problem), _labels(problem), problem._kind
@@ -52,8 +75,8 @@ def model_of(problem: Problem, packing: Packing | None = None) -> Model:
     else:
         rows = Labels()
         sides = [vector_side(problem, name, packing, labels, rows) for name in _PARTS]
-    combine, tapes = problem._combined(), recordings(problem, packing)
-    parts = dict(zip(_PARTS, sides, strict=True), combine=combine)
+    parts = dict(zip(_PARTS, sides, strict=True), combine=problem._combined())
+    tapes = (outline := _outline(problem, packing)).recordings
     methods: dict[str, Any] = {
         name: part.terms[0][1] if isinstance(part := parts[name], Sum) else part
         for name, tape in tapes.items()
@@ -63,19 +86,7 @@ def model_of(problem: Problem, packing: Packing | None = None) -> Model:
         parts[name] = understood(
             method, cast(Tape, tapes[name]), packing, "combine" if name == "combine" else kind
         )
-    return Model(
-        problem=problem,
-        kind=kind,
-        sign=sign_of(problem),
-        numerator=parts["numerator"],
-        denominator=parts["denominator"],
-        combine=parts["combine"],
-        methods=methods,
-        recordings=tapes,
-        packing=packing,
-        constraints=packing.domain._constraint_data,
-        hooks=frozenset(filter(problem._gives, _HOOKS)),
-    )
+    return replace(outline, **parts, methods=methods, constraints=packing.domain._constraint_data)
 
 
 def _labels(problem: Problem) -> Labels:
