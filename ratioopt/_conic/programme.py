@@ -67,6 +67,7 @@ class Programme:
         self.integer = np.zeros(point.size, dtype=bool)
         self.blocks: list[Block] = []
         self.shared: dict[Hashable, int] = {}  # the first of the variables that terms share
+        self.epigraphs: dict[Hashable, Expression] = {}  # of recorded functions, each stated once
         self.x = self.variables(point)
 
     def variables(self, current: Array) -> Expression:
