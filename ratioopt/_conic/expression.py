@@ -112,7 +112,11 @@ class Expression:
 
     def matrix(self, width: int) -> sparse.csr_array:
         """Return the coefficients, shape (len(self), width)."""
-        return sparse.csr_array((self.values, (self.rows, self.columns)), shape=(len(self), width))
+        shape, keys = (len(self), width), self.rows * width + self.columns
+        if (keys[1:] <= keys[:-1]).any():
+            return sparse.csr_array((self.values, (self.rows, self.columns)), shape=shape)
+        starts = np.searchsorted(self.rows, np.arange(len(self) + 1))  # this way is far quicker
+        return sparse.csr_array((self.values.copy(), self.columns.copy(), starts), shape=shape)
 
     def dense(self, width: int) -> Array:
         """Return the coefficients as an ndarray."""

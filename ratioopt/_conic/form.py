@@ -153,10 +153,12 @@ class Form:
 
 def _summed(z: Expression, width: int) -> Expression:
     """With one entry for each row and column, and none that is zero."""
-    matrix = z.matrix(width)
-    if matrix.nnz < len(z.values):
+    order = np.argsort(keys := z.rows * width + z.columns, kind="stable")
+    (firsts,), values = np.nonzero(np.diff(keys[order], prepend=-1)), z.values[order]
+    if len(firsts) < len(values):
+        values, sizes = np.add.reduceat(values, firsts), np.add.reduceat(np.abs(values), firsts)
         # What is left where they cancel, as the columns of centred data do, would mislead the
         # scaling.
-        matrix.data[np.abs(matrix.data) <= _CANCELLED * abs(z).matrix(width).data] = 0.0
-    matrix.eliminate_zeros()
-    return Expression.of(matrix, z.offset)
+        values[np.abs(values) <= _CANCELLED * sizes] = 0.0
+    kept = order[firsts[values != 0]]
+    return Expression(z.rows[kept], z.columns[kept], values[values != 0], z.offset)

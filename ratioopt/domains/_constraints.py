@@ -116,10 +116,12 @@ class Constraints:
         np.maximum.at(lower, z.columns[single], ends[0])
         np.minimum.at(upper, z.columns[single], ends[1])
         integer = np.zeros(n, dtype=bool) if integer is None else integer
-        lower[integer] = np.ceil(lower - FEASIBLE * np.abs(lower))[integer]
-        upper[integer] = np.floor(upper + FEASIBLE * np.abs(upper))[integer]
-        met = (lower > upper) & np.isclose(lower, upper, rtol=FEASIBLE, atol=0)  # by rounding
-        lower[met] = upper[met]
+        if integer.any():
+            lower[integer] = np.ceil(lower - FEASIBLE * np.abs(lower))[integer]
+            upper[integer] = np.floor(upper + FEASIBLE * np.abs(upper))[integer]
+        if (crossed := lower > upper).any():
+            met = crossed & np.isclose(lower, upper, rtol=FEASIBLE, atol=0)  # but for rounding
+            lower[met] = upper[met]
         nonlinear = tuple(each for each in stated if isinstance(each, Nonlinear))
         rows = z.where(kept).matrix(n), low[kept], high[kept]
         return cls(lower + 0.0, upper + 0.0, *rows, nonlinear, stated, integer)
