@@ -32,13 +32,14 @@ class RatioProblem:
     domain : Domain or pymanopt manifold
         x is its kind of point: a real or complex array, or on a `Product` a tuple.
     numerator, denominator : method, sum of terms, or number
-        A method takes x and returns a number. autograd differentiates it, unless the class also
-        has ``numerator_gradient(x)`` or ``denominator_gradient(x)``. Terms give the solvers more
-        to work with; see `ratioopt.terms`.
+        A method takes x and returns a number. It is recorded, which gives its derivatives and
+        curvature. If it cannot be, its gradient comes from ``numerator_gradient(x)`` or
+        ``denominator_gradient(x)``, or else from `autodiff`. For terms, see `ratioopt.terms`.
     sense : {"min", "max"}
-    autodiff : {"autograd", "torch", "jax"}
-        The library that the methods are written in. They are given x in its arrays, in double
-        precision. The hooks always work in NumPy.
+    autodiff : {"autograd", "differences", "torch", "jax"}
+        What differentiates a method that is not recorded. ``"differences"`` takes any smooth
+        code, at two calls for each variable. With PyTorch or JAX, the methods are given x in that
+        library's arrays, in double precision. The hooks always work in NumPy.
     tol : float
         The default tolerance of `solve` for this problem.
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
-from ratioopt._numerics.autodiff import differentiable
+from ratioopt._numerics.autodiff import Differenced, differentiable
 from ratioopt._problem import RatioProblem
 from ratioopt.terms import Map, Term
 from ratioopt.terms._function import Function
@@ -66,7 +66,9 @@ class SumOfRatios(RatioProblem):
         name = f"{type(self).__name__}.combine"
         is_own = getattr(self.combine, "__func__", None) is not SumOfRatios.combine
         method = differentiable(self.combine, name, self.autodiff if is_own else "autograd")
-        return Function(name, method, None)
+        return Function(
+            name, Differenced(method) if self.autodiff == "differences" else method, None
+        )
 
 
 class WorstRatio(RatioProblem):

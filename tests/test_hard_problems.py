@@ -4,7 +4,7 @@ import autograd.numpy as anp
 import numpy as np
 import pytest
 from scipy.optimize import brentq
-from scipy.special import logsumexp
+from scipy.special import gammaln, logsumexp
 from sklearn.datasets import load_iris, make_classification
 from support import blobs, declare, differences, draw_links
 
@@ -147,7 +147,7 @@ def crash(x):
         (Sphere(3), L21(weights=[1, 2]), "needs 3 entries"),
         (Sphere(3), Linear(np.eye(3)), "must be a method, terms or a number"),
         (Sphere(3), crash, "numerator raised RuntimeError"),
-        (Sphere(3), logsumexp, "autograd.numpy"),
+        (Sphere(3), lambda x: gammaln(2 + x).sum(), "uses gammaln.*differences"),
     ],
 )
 def test_an_authors_slip_is_explained(domain, numerator, message):

@@ -1,11 +1,13 @@
 """A tape is the function that it recorded: in value, gradient and affine form, alone or batched."""
 
+import math
 import pickle
 
 import autograd.numpy as anp
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import linalg, sparse, special
 
 from ratioopt._tape import AffineForms, Tape, affine, record, stacked_constants
 
@@ -30,6 +32,31 @@ def written_into(x):
     y = A @ x
     y += 1
     y[1:3] = x[0]
+    return y
+
+
+FRAME, SERIES = pd.DataFrame(rng.normal(size=(400, 6))), pd.Series(A[0], list("abcdef"))
+
+
+class Bar:
+    """Assembled as in a course on finite elements."""
+
+    def element(self, area):
+        return math.exp(area) * np.array([[1, -1], [-1, 1]])
+
+    def compliance(self, x):
+        K = np.eye(7)
+        for e in range(6):
+            K[e : e + 2, e : e + 2] += self.element(x[e])
+        return linalg.solve(K, np.ones(7) + np.arange(7))[-1]
+
+
+def filled(x):
+    y = np.zeros(4)
+    y[:2] = x[:2]
+    tail = y[2:]
+    for t in range(2):
+        tail[t] = y[t + 1] * x[t] + math.log(2 + x[5] ** 2, 3)
     return y
 
 
@@ -70,6 +97,16 @@ CURVED = [
     lambda x: np.median(M(x), axis=1) + np.quantile(x**3, 0.3) + np.percentile(M(x), 100, -1),
     lambda x: np.maximum.accumulate(A @ x)[2:] - np.minimum.accumulate(M(x), axis=1),
     lambda x: np.exp(1j * x).sum().imag + np.hypot(x[0], x[1:]),
+    Bar().compliance,
+    filled,
+    lambda x: max(x) + min(0.2, x[0]) + max(v * v for v in x) + max([1, 2], key=abs),
+    lambda x: np.linalg.det(np.array([[x[0], 1], [x[1], x[2]]])) + np.max([x[3], x[4]]),
+    lambda x: special.logsumexp(M(x), axis=1) + special.softmax(1e3 + x[:5])[:2],
+    lambda x: special.entr(x * x) + special.rel_entr(x * x, A[0] ** 2) + special.xlogy(0, x),
+    lambda x: special.ndtr(x) + special.erf(x) + special.logit(special.expit(x) / 2),
+    lambda x: (FRAME @ x).std() + FRAME.dot(x).values.var() + (FRAME @ x).clip(upper=0).mean(),
+    lambda x: (FRAME * x).abs().sum().max() + (x @ FRAME.T).quantile(0.2),
+    lambda x: (SERIES * np.log1p(x / 4)).var(),
 ]
 
 
@@ -137,7 +174,10 @@ def writes_to_a_view(x):
     ("function", "reason"),
     [
         (catches, "branches"),
-        (lambda x: max(x), "branches"),
+        (lambda x: sorted(x)[0], "branches"),
+        (lambda x: np.maximum(SERIES * x - (1e9 * abs(SERIES))[::-1], 0).sum(), "orders"),
+        (lambda x: (SERIES.where(SERIES > 0) * x).sum(), "missing"),
+        (lambda x: np.maximum((SERIES * x)[1:] - (SERIES * x)[:-1] - 99, 0).sum(), "differ"),
         (lambda x: np.where(x > 5, 0, x).sum(), "branches"),
         (lambda x: np.sign(x).sum(), "sign"),
         (lambda x: float(x[0]), "plain number"),
@@ -164,6 +204,12 @@ def test_state_is_noticed_and_no_symbol_stays_behind():
     keeper = Keeper()
     assert "state" in record(keeper.value, (2,)).reason
     assert vars(keeper) == {"calls": 0, "seen": []}
+
+
+def test_no_substitute_stays_behind():
+    cache = {}
+    record(lambda x: math.exp(x[0]) * cache.setdefault("ones", np.ones(2)), (2,))
+    assert not cache
 
 
 def test_data_are_copied():

@@ -11,7 +11,14 @@ from scipy import sparse
 from ratioopt._core.alignment import Labels
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
-from ratioopt._numerics.autodiff import Differentiable, PullBack, differentiable
+from ratioopt._numerics.autodiff import (
+    IN_NUMPY,
+    Differenced,
+    Differentiable,
+    PullBack,
+    differentiable,
+)
+from ratioopt._tape import Unrecorded, record
 from ratioopt.domains._packing import Packing, RealValues
 from ratioopt.terms import Dot, Linear, Map, Stack, Sum, Term
 from ratioopt.terms._function import Function
@@ -40,8 +47,7 @@ def side(
     if isinstance(declared, Real):
         return Sum([], float(declared))
     if not isinstance(declared, Term):
-        has_form = any(map(problem._gives, FORMS))
-        return Function(label, *_methods(problem, name, packing), differences=has_form).expanded()
+        return Function(label, *_methods(problem, name, packing)).expanded()
     tree = declared.expanded()
     return tree._compiled(packing, label, labels) if packing and labels else tree
 
@@ -90,9 +96,21 @@ def _methods(
     value = differentiable(getattr(problem, name), label, library)
     given = getattr(problem, f"{name}_gradient", None)
     gradient = given and differentiable(given, f"{label}_gradient", library)
-    if packing is None or (packing.is_identity and library == "autograd"):
-        return value, gradient
-    return _Packed(value, packing), gradient and partial(_packed_gradient, gradient, packing)
+    if packing:
+        value.why_unrecorded = partial(_why_unrecorded, value.method, packing)
+    if packing and not (packing.is_identity and library in IN_NUMPY):
+        value = _Packed(value, packing)
+        gradient = gradient and partial(_packed_gradient, gradient, packing)
+    # A hand-written form needs no derivative to solve, and differences can test its answer.
+    if library == "differences" or any(map(problem._gives, FORMS)):
+        data = packing and packing.domain._constraint_data
+        value = Differenced(value, data.upper - data.lower if data else 1.0)
+    return value, gradient
+
+
+def _why_unrecorded(method: Callable[[Any], Any], packing: Packing) -> str:
+    found = record(method, packing.domain.shape, packing.unpack)
+    return f", because {found.reason}" if isinstance(found, Unrecorded) else ""
 
 
 class _Packed(Differentiable):

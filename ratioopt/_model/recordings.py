@@ -10,6 +10,7 @@ from ratioopt._core.errors import InputError
 from ratioopt._model.declaration import Problem
 from ratioopt._model.maps import has_kinks
 from ratioopt._model.recognition import convexity_on, recognised
+from ratioopt._numerics.autodiff import IN_NUMPY
 from ratioopt._tape import AffineForms, Tape, Unrecorded, record
 from ratioopt._tape.convexity import NoCurvature
 from ratioopt._tape.recorder import Recorder
@@ -33,13 +34,13 @@ def recordings(problem: Problem, packing: Packing) -> dict[str, Tape | Unrecorde
         declared = getattr(problem, name, None)
         if not callable(declared) or isinstance(declared, Term | Map):
             counts.append(_count(declared))
-        elif problem.autodiff != "autograd":
+        elif problem.autodiff not in IN_NUMPY:
             found[name] = Unrecorded(f"it is written for {problem.autodiff}")
         else:
             found[name] = tape = record(declared, packing.domain.shape, packing.unpack)
             counts.append(math.prod(tape.shape) if isinstance(tape, Tape) else 0)
     if problem._kind == "sum" and len(counts) == 2 and all(counts):
-        plain = problem.autodiff == "autograd"
+        plain = problem.autodiff in IN_NUMPY
         why = Unrecorded(f"it is written for {problem.autodiff}")
         found["combine"] = record(problem.combine, (max(counts),)) if plain else why
     return found

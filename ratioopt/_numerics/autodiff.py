@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import Array, Variable, arrays_of, mapped, refilled
 from ratioopt._core.errors import ProblemError
+from ratioopt._numerics.differences import jacobian_by_differences
 
 # Its argument and its value are those of a library that we do not import.
 Method = Callable[[Any], Any]
@@ -41,6 +42,8 @@ class Untraceable(ProblemError):
 class Differentiable(ABC):
     """A method as a function of NumPy arrays, with its derivative."""
 
+    why_unrecorded: Callable[[], str] = str  # a clause for messages
+
     def __init__(self, method: Method, name: str) -> None:
         self.method, self.name = method, name
 
@@ -56,6 +59,16 @@ class Differentiable(ABC):
 def differentiable(method: Method, name: str, library: str = "autograd") -> Differentiable:
     """Wrap a method for one solve, unless it is wrapped already. Messages call it by `name`."""
     return method if isinstance(method, Differentiable) else LIBRARIES[library](method, name)
+
+
+class _Plain(Differentiable):
+    """It has no derivative until it is `Differenced`."""
+
+    def __call__(self, x: Variable) -> Any:
+        return self.method(x)
+
+    def vjp(self, x: Variable) -> tuple[Array, PullBack]:
+        raise Untraceable(f"{self.name} has no derivative.")
 
 
 class _Autograd(Differentiable):
@@ -108,12 +121,10 @@ class _Autograd(Differentiable):
         value = self(x)  # a fault that is not autograd's surfaces here, as itself
         self._ask_for_the_attribute(error, value)
         return Untraceable(
-            f"autograd cannot differentiate {self.name} ({type(error).__name__}: {error}). "
-            "`explain(problem)` says why it was not recorded: use `.to_numpy()` on pandas data, "
-            "and `np.stack` to build arrays. For autograd, use `import autograd.numpy as np` in "
-            "place of `numpy`, and `@` for `.dot` and `vdot`. Avoid float(), .copy(), assignment "
-            "into arrays, sparse matrices and calls to terms. "
-            f"Or declare it in terms, or define {self.name}_gradient."
+            f"autograd cannot differentiate {self.name} ({type(error).__name__}), and it was not "
+            f'recorded{self.why_unrecorded()}. Set autodiff = "differences" on the problem, which '
+            "works for any smooth function. For more speed, rewrite it so that it is recorded, "
+            f"write it with `autograd.numpy`, or define {self.name}_gradient."
         )
 
     def _ask_for_the_attribute(self, error: Exception, value: object) -> None:
@@ -136,6 +147,42 @@ def _packages_behind(error: Exception, value: object) -> Iterator[str]:
         for name in (*frame.f_code.co_names, *frame.f_code.co_freevars):
             if isinstance(scope.get(name), ModuleType):
                 yield scope[name].__name__
+
+
+class Differenced(Differentiable):
+    """A method of one real array, with difference quotients wherever its library fails.
+
+    `widths` are those of the box around the domain, if it is known.
+    """
+
+    def __init__(self, method: Differentiable, widths: Array | float = 1.0) -> None:
+        super().__init__(method, method.name)
+        widths = np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)
+        # A wide box may show the scale or be loose. From its root, the steps adapt to either.
+        self._units = np.minimum(widths, np.sqrt(widths))
+        self._exact, self.is_approximate = method, False
+
+    def __call__(self, x: Array) -> Any:
+        return self.method(x)
+
+    def vjp(self, x: Array) -> tuple[Array, PullBack]:
+        if not self.is_approximate:
+            try:
+                value, pull_back = self._exact.vjp(x)
+                pull_back(1.0)  # autograd may fail only here
+                return value, pull_back
+            except Untraceable:
+                self.is_approximate = True
+        value = np.asarray(self(x), float)
+
+        def flat(v: Array) -> Array:
+            try:
+                return np.array(self(v.reshape(x.shape)), float).ravel()
+            except (ArithmeticError, ValueError):  # beyond a limit of the domain
+                return np.full(value.size, np.nan)
+
+        slopes = jacobian_by_differences(flat, x.ravel(), self._units)
+        return value, lambda w: (np.broadcast_to(w, value.shape).ravel() @ slopes).reshape(x.shape)
 
 
 @cache
@@ -264,4 +311,10 @@ class _Jax(_Framework):
         return value, gradient
 
 
-LIBRARIES: dict[str, type[Differentiable]] = {"autograd": _Autograd, "torch": _Torch, "jax": _Jax}
+LIBRARIES: dict[str, type[Differentiable]] = {
+    "autograd": _Autograd,
+    "differences": _Plain,
+    "torch": _Torch,
+    "jax": _Jax,
+}
+IN_NUMPY = "autograd", "differences"  # only such methods can be recorded

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._tape.functions import Axis, axes_of, reduced
+from ratioopt._tape.recorder import is_pandas
 from ratioopt._tape.symbol import FUNCTIONS, Symbol, implements, lifted, ndim_of, paired
 
 
@@ -23,6 +24,14 @@ def _shaped(a: Any, shape: tuple[int, ...]) -> Any:
 
 
 @implements(np.matmul)
+def _labelled_matmul(a: Any, b: Any) -> Symbol:
+    product = _matmul(a, b)
+    for each in filter(is_pandas, (a, b)):
+        product.recorder.check_pandas(each)
+        product.recorder.labelled.add(product.place)
+    return product
+
+
 def _matmul(a: Any, b: Any) -> Symbol:
     a, b = _operand(a), _operand(b)
     if sparse.issparse(b):

@@ -176,22 +176,25 @@ def _multiply(c: Convexity, place: int) -> Expression:
     if c.tape.steps[place].operation == "multiply":
         pair = _operands(c, place)
         for u, logarithm in pair, pair[::-1]:
-            if (found := _x_log_x(c, u, logarithm)) is not None:
+            if (found := _times_its_log(c, u, logarithm)) is not None:
                 return found
     raise NoCurvature("it multiplies expressions in x")
 
 
-def _x_log_x(c: Convexity, u: Expression, logarithm: Expression) -> Expression | None:
+def _times_its_log(c: Convexity, u: Expression, logarithm: Expression) -> Expression | None:
     inner = _inside(c, abs(logarithm), ("log",))
     single = np.array_equal(logarithm.rows, np.arange(len(u))) and not logarithm.offset.any()
     if inner is None or not single or (c.owners[inner.columns] >= 0).any():
         return None
     sign = next((s for s in (1.0, -1.0) if _is_zero(inner - s * u)), None)
-    if sign is None:
-        return None
-    high = c.ends(inner)[1]
-    ends = np.full(len(u), -np.exp(-1)), np.where(high > 1, high * np.log(high), 0.0)
-    return sign * logarithm.values * c.atom(("x log x",), 1, ends, (inner,), epigraphs.x_log_x)
+    return None if sign is None else sign * logarithm.values * _x_log_x(c, inner)
+
+
+def _x_log_x(c: Convexity, z: Expression, place: int | None = None) -> Expression:
+    _need(c.owners[z.columns] < 0, "u log u", "affine")
+    high = _nonnegative(c, z, "u log u")[1]
+    ends = np.full(len(z), -np.exp(-1)), np.where(high > 1, high * np.log(high), 0.0)
+    return c.atom(("x log x",), 1, ends, (z,), epigraphs.x_log_x, place=place)
 
 
 def _is_zero(z: Expression) -> bool:
@@ -267,6 +270,7 @@ RULES = {
     "log": _log,
     "log1p": _log,
     "logaddexp": _logaddexp,
+    "xlogx": lambda c, place: _x_log_x(c, _operands(c, place)[0], place),
     "logdet": _logdet,
     "max": lambda c, place: _largest(c, *_real_groups(c, place), "maximum"),
     "maximum": lambda c, place: _largest(c, interleaved(*_operands(c, place)), 2, "maximum"),

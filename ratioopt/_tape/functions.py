@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from ratioopt._tape.symbol import FUNCTIONS, Symbol, implements, joined, lifted, paired, recorder_of
+from ratioopt._tape.symbol import BRANCHES, FUNCTIONS, Symbol, implements, joined, lifted, paired
 
 Axis = int | tuple[int, ...] | None
 
@@ -75,6 +75,19 @@ def _as_norm(a: Symbol) -> Symbol | None:
     if total.step.operation != "sum" or total.operand().step.operation != "square":
         return None
     return total.operand().operand().then("norm", total.step.parameter).shaped(a.shape)
+
+
+@implements(special.xlogy)
+def _xlogy(a: Any, b: Any) -> Symbol:
+    """a log b, which is 0 wherever a is."""
+    a, b = lifted(a), lifted(b)
+    if not isinstance(a, Symbol):
+        return a * np.log(np.where(np.equal(a, 0), 1.0, b))
+    if isinstance(b, Symbol) and a.place == b.place:
+        return _real_only(a).then("xlogx")
+    if isinstance(b, Symbol) or not np.all(b > 0):
+        a.recorder.refuse("it uses xlogy where it may take 0 log 0 of two different arguments")
+    return a * np.log(b)
 
 
 def _ordered(name: str, a: Any, b: Any) -> Symbol:
@@ -231,7 +244,7 @@ def _assembled(function: Callable[..., Any], parts: Any, *args: Any, **options: 
 @implements(np.where)
 def _where(condition: Any, a: Any, b: Any) -> Symbol:
     if isinstance(condition := lifted(condition), Symbol):
-        recorder_of(condition).refuse("it compares x, or branches on it")
+        condition.recorder.refuse(BRANCHES)
     return _assembled(lambda pair: np.where(condition, *pair), [a, b])
 
 
@@ -242,6 +255,8 @@ def _of_sample(function: Callable[..., Any], a: Symbol, *args: Any, **options: A
 
 for _name in "negative", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "arctan", "abs":
     FUNCTIONS[getattr(np, _name)] = partial(Symbol.then, name=_name)
+for _name in "erf", "erfc":
+    FUNCTIONS[getattr(special, _name)] = partial(Symbol.then, name=_name)
 for _name in "add", "subtract", "divide":
     FUNCTIONS[getattr(np, _name)] = partial(paired, _name)
 for _name in "maximum", "minimum", "logaddexp":
@@ -273,6 +288,11 @@ FUNCTIONS |= {
     np.sinh: lambda a: (a.then("expm1") - (-a).then("expm1")) / 2,
     np.cosh: lambda a: (a.then("exp") + (-a).then("exp")) / 2,
     special.expit: lambda a: (-np.logaddexp(0.0, -a)).then("exp"),
+    special.log_expit: lambda a: -np.logaddexp(0.0, -a),
+    special.logit: lambda a: a.then("log") - (-a).then("log1p"),
+    special.entr: lambda a: -_xlogy(a, a),
+    special.rel_entr: lambda a, b: special.xlogy(a, a) - _xlogy(a, b),
+    special.ndtr: lambda a: (a / -math.sqrt(2)).then("erfc") / 2,
     np.hypot: lambda a, b: reduced("norm", lifted([a + 0 * b, b + 0 * a]), 0),
     np.conj: lambda a: a.then("conj") if a.step.is_complex else a.viewed(a),
     np.real: lambda a: a.viewed(a.then("real") if a.step.is_complex else a),

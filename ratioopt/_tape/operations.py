@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ratioopt._core.arrays import Array
 
@@ -199,6 +200,9 @@ OPERATIONS: dict[str, Operation] = {
     "cos": _holomorphic(np.cos, lambda a, y: -np.sin(a)),
     "tanh": _holomorphic(np.tanh, lambda a, y: 1 - y * y),
     "arctan": _holomorphic(np.arctan, lambda a, y: 1 / (1 + a * a)),
+    "erf": _holomorphic(special.erf, lambda a, y: 2 / math.sqrt(math.pi) * np.exp(-a * a)),
+    "erfc": _holomorphic(special.erfc, lambda a, y: -2 / math.sqrt(math.pi) * np.exp(-a * a)),
+    "xlogx": Operation(lambda s, a: special.xlogy(a, a), lambda s, i, g, y, a: g * (np.log(a) + 1)),
     "logaddexp": Operation(
         lambda s, a, b: np.logaddexp(a, b), lambda s, i, g, y, *pair: g * np.exp(pair[i] - y)
     ),

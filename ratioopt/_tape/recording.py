@@ -1,4 +1,4 @@
-"""Call a function on a symbol, and hold the tape against the function."""
+"""Call a function on a symbol, and check the tape against the function's own values."""
 
 import sys
 from collections.abc import Callable
@@ -13,10 +13,13 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._tape.recorder import Recorder
 from ratioopt._tape.state import State
+from ratioopt._tape.substitution import substituted
 from ratioopt._tape.symbol import Symbol, lifted
 from ratioopt._tape.tape import Tape
 
 _IMAGINARY = 1e-9  # an imaginary part below this share of the value is rounding
+# pandas differs from NumPy in many details, and a kink can hide such a difference at one scale.
+_PANDAS_SCALES = 1.0, 1e-6, 1e-3, 1e3, 1e6
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Unrecorded:
     """Why a function has no tape, as a clause such as "it uses sign"."""
 
     reason: str
+
+
+_STATEFUL = Unrecorded("it keeps state between calls")
 
 
 def record(
@@ -34,21 +40,26 @@ def record(
     """The tape of the real part of ``function(unpack(x))``, for a real x of this shape."""
     if "autograd.numpy" in sys.modules:
         _teach_autograd_symbols()
-    samples = _samples(shape)
     with np.errstate(all="ignore"):
-        first = State(function)
-        tape = _called(function, unpack, samples[0])
-        if first.changed() and isinstance(tape, Tape):  # perhaps it only filled a cache
-            second = State(function)
-            if not (stateful := first.overwritten()):
-                tape = _called(function, unpack, samples[0])
-            if stateful or second.changed():
-                second.restore()
-                tape = Unrecorded("it keeps state between calls")
+        before = State(function)
+        tape, has_pandas = _called(function, unpack, shape)
+        if isinstance(tape, Unrecorded):
+            before.restore()
+            again, has_pandas = _called(substituted(function), unpack, shape)
+            # A cache that this call has filled may hold substitutes, so it cannot stay.
+            tape = _STATEFUL if isinstance(again, Tape) and before.changed() else again
+        elif before.changed():  # perhaps it only filled a cache
+            between = State(function)
+            if not (stateful := before.overwritten()):
+                tape, has_pandas = _called(function, unpack, shape)
+            if stateful or between.changed():
+                between.restore()
+                tape = _STATEFUL
         if isinstance(tape, Tape):
-            tape = _tested(tape, lambda x: function(unpack(x)), samples)
+            points = _for_pandas(tape, _samples(shape)) if has_pandas else _samples(shape)
+            tape = _tested(tape, lambda x: function(unpack(x)), points)
     if isinstance(tape, Unrecorded):
-        first.restore()
+        before.restore()
     return tape
 
 
@@ -59,16 +70,26 @@ def _samples(shape: tuple[int, ...]) -> tuple[Array, ...]:
     They need not be feasible: only a function that was seen not to branch is called on them.
     """
     rng = np.random.default_rng(PROBE_SEED)
-    samples = rng.uniform(0.1, 0.9, shape), rng.normal(size=shape)
-    for sample in samples:
-        sample.flags.writeable = False
-    return samples
+    return rng.uniform(0.1, 0.9, shape), rng.normal(size=shape)
+
+
+def _for_pandas(tape: Tape, samples: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The samples at several scales, without those that give NaN, which pandas would skip."""
+    points = (scale * sample for scale in _PANDAS_SCALES for sample in samples)
+    return tuple(x for x in points if not np.isnan(tape(x)).any())
 
 
 def _called(
-    function: Callable[[Any], Any], unpack: Callable[[Any], Any], sample: Array
+    function: Callable[[Any], Any], unpack: Callable[[Any], Any], shape: tuple[int, ...]
+) -> tuple[Tape | Unrecorded, bool]:
+    """Also whether x met pandas data."""
+    recorder = Recorder(_samples(shape)[0])
+    return _tape_of(function, unpack, recorder), bool(recorder.axes)
+
+
+def _tape_of(
+    function: Callable[[Any], Any], unpack: Callable[[Any], Any], recorder: Recorder
 ) -> Tape | Unrecorded:
-    recorder = Recorder(sample)
     try:
         x = unpack(Symbol(recorder, 0, shared=True))
     except Exception:
@@ -76,7 +97,7 @@ def _called(
     try:
         result = lifted(function(x))
         if isinstance(result, Symbol) and result.recorder is not recorder:
-            recorder.refuse("it keeps state between calls")
+            recorder.refuse(_STATEFUL.reason)
         if not isinstance(result, Symbol):
             result = Symbol(recorder, recorder.constant(result))
         if result.step.is_complex:
@@ -85,7 +106,7 @@ def _called(
                 recorder.refuse("its value is not real")
             result = result.real
     except Exception as error:  # a fault of the method's own is met again when it is solved
-        return Unrecorded(recorder.obstacle or f"on a symbolic x it raised {type(error).__name__}")
+        return Unrecorded(recorder.obstacle or f"on a symbolic x it raised {error!r}")
     if recorder.obstacle:
         return Unrecorded(recorder.obstacle)
     return recorder.tape(result.place)
@@ -95,11 +116,14 @@ def _tested(
     tape: Tape, function: Callable[[Array], Any], samples: tuple[Array, ...]
 ) -> Tape | Unrecorded:
     for sample in samples:
+        sample.flags.writeable = False
         try:
             given = np.asarray(function(sample))
         except (ArithmeticError, np.linalg.LinAlgError, RuntimeWarning):
             continue
         except Exception as error:
+            if not all(np.isfinite(value).all() for value in tape.values(sample)):
+                continue  # `math.log` raises where NumPy gives NaN
             return Unrecorded(f"it raised {type(error).__name__}")
         if given.dtype.kind not in "biufc" or not tape.agrees(sample, given):
             return Unrecorded("its values differ from those of its recording")

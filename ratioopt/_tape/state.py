@@ -77,7 +77,7 @@ def _holders(thing: Any, depth: int) -> Iterator[Any]:
         inside += [scope[name] for name in thing.__code__.co_names if name in scope]
     elif isinstance(thing, list | dict):
         yield thing
-    elif _is_users(type(thing)) and isinstance(own := getattr(thing, "__dict__", None), dict):
+    elif is_users(type(thing)) and isinstance(own := getattr(thing, "__dict__", None), dict):
         yield own
         inside = [
             *own.values(),
@@ -88,7 +88,7 @@ def _holders(thing: Any, depth: int) -> Iterator[Any]:
             yield from _holders(each, depth - 1)
 
 
-def _is_users(kind: type) -> bool:
-    """Libraries fill caches of their own, which change no value."""
-    package = kind.__module__.partition(".")[0]
+def is_users(definition: type | FunctionType) -> bool:
+    """Whether it is the user's code. Libraries fill caches of their own, which change no value."""
+    package = (definition.__module__ or "").partition(".")[0]
     return package not in ("builtins", "numpy", "scipy", "pandas", "autograd", "ratioopt")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +23,7 @@ _METHODS = (
     # NumPy calls these on the entries of an array of objects.
     "arctan cos exp expm1 log log10 log1p log2 sin sqrt tanh"
 )
-_BRANCHES = "it compares x, or branches on it"
+BRANCHES = "it compares x, or branches on it"
 
 
 def _operator(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
@@ -113,8 +114,10 @@ class Symbol:
         return self if kind is np.ndarray else self.recorder.refuse("it uses view")
 
     def __getattr__(self, name: str) -> Any:
+        if self.place in self.recorder.labelled and (found := _of_pandas(self, name)) is not None:
+            return found
         if name in _METHODS.split():
-            return lambda *args, **options: getattr(np, name)(self, *args, **options)
+            return partial(getattr(np, name), self)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             self.recorder.refuse(f"it uses .{name}")
         raise AttributeError(name)
@@ -139,6 +142,10 @@ class Symbol:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         if method != "__call__" and getattr(ufunc, method) in FUNCTIONS:
             return self.__array_function__(getattr(ufunc, method), (), args, options)
+        if method == "__call__" and list(options) == ["out"] and options["out"][0].dtype == object:
+            (out,) = options["out"]  # as in ``K[:2, :2] += ...`` on an array of objects
+            out[...] = np.asarray(ufunc(*args))
+            return out
         if method != "__call__" or options:
             self.recorder.refuse(f"it uses {ufunc.__name__} with {next(iter(options), method)}")
         return self.__array_function__(ufunc, (), args, options)
@@ -147,7 +154,7 @@ class Symbol:
         name = function.__name__
         if function not in FUNCTIONS:
             compares = name.startswith(("less", "greater")) or name.endswith("equal")
-            self.recorder.refuse(_BRANCHES if compares else f"it uses {name}")
+            self.recorder.refuse(BRANCHES if compares else f"it uses {name}")
         try:
             return FUNCTIONS[function](*args, **options)
         except TypeError:
@@ -172,10 +179,10 @@ class Symbol:
         return entries.reshape(self.shape)
 
     def _branch(self, *other: object) -> NoReturn:
-        self.recorder.refuse(_BRANCHES)
+        self.recorder.refuse(BRANCHES)
 
     def _convert(self, *other: object) -> NoReturn:
-        self.recorder.refuse("it converts x to a plain number, or stores it in a plain array")
+        self.recorder.refuse("it converts x to a plain number, as `float` does")
 
     def _print(self, *other: object) -> NoReturn:
         self.recorder.refuse("it prints x")
@@ -198,6 +205,26 @@ class Symbol:
 
     def __abs__(self) -> Symbol:
         return self.then("abs")
+
+
+def _of_pandas(a: Symbol, name: str) -> Any:
+    """The attribute of a frame or a Series, where NumPy's arrays lack it or have other defaults."""
+    match name if a.ndim else None:
+        case "cumsum" | "max" | "mean" | "median" | "min" | "prod" | "sum":
+            return lambda axis=0: getattr(np, name)(a, axis)
+        case "std" | "var":
+            return lambda axis=0, ddof=1: getattr(np, name)(a, axis, ddof=ddof)
+        case "quantile":
+            return lambda q=0.5, axis=0: np.quantile(a, q, axis)
+        case "clip":
+            return lambda lower=None, upper=None: np.clip(a, lower, upper)
+        case "abs":
+            return a.__abs__
+        case "values" | "to_numpy":
+            plain = a.viewed(a * 1.0)  # a step of its own, since a step carries the mark
+            a.recorder.labelled.discard(plain.place)
+            return plain if name == "values" else lambda: plain
+    return None
 
 
 def lifted(given: Any) -> Any:

@@ -15,7 +15,7 @@ _AGREES = 1e-9
 _BESIDE_ZERO = 1e-300  # where a root is taken, for its slope at 0 as a limit
 _STEEP = 1e100  # a slope beyond this is vertical
 # Operations on single entries, whose slope may be undefined at one that has no weight.
-_ENTRYWISE = "power", "log", "log1p", "divide", "multiply", "square", "exp", "expm1", "abs"
+_ENTRYWISE = "power", "log", "log1p", "xlogx", "divide", "multiply", "square", "exp", "expm1", "abs"
 
 
 class Tape:
@@ -151,7 +151,8 @@ class Tape:
         ours = values[-1]
         if theirs.shape != ours.shape:
             return False
-        same = (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))
+        # Outside its domain a function may give infinity in place of NaN, as `entr` does.
+        same = (theirs == ours) | (~np.isfinite(theirs) & np.isnan(ours))
         error = np.where(same, 0.0, np.abs(theirs - ours))
         if (error <= _AGREES * np.abs(ours)).all() or not error.any():
             return True

@@ -6,13 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ratioopt._core.arrays import EPS, Array
+from ratioopt._core.arrays import Array
 from ratioopt._core.errors import ProblemError
-from ratioopt._numerics.autodiff import Untraceable, differentiable
+from ratioopt._numerics.autodiff import differentiable
 from ratioopt.terms._algebra import Term
-
-# The relative step that balances a central difference's truncation and rounding.
-_DIFFERENCE = EPS ** (1 / 3)
 
 _Value = TypeVar("_Value")
 
@@ -40,22 +37,12 @@ def checked_gradient(name: str, given: object, x: Array) -> Array:
 
 
 class Function(Term):
-    """Calls user code, and checks what comes back.
-
-    Without `gradient`, autograd derives it. With `differences`, difference quotients stand in where
-    it cannot: enough to test an answer that a hand-written form has found.
-    """
+    """Calls user code, and checks what comes back. Without `gradient`, autodiff derives it."""
 
     def __init__(
-        self,
-        name: str,
-        value: Callable[[Array], Any],
-        gradient: Callable[[Array], Any] | None,
-        *,
-        differences: bool = False,
+        self, name: str, value: Callable[[Array], Any], gradient: Callable[[Array], Any] | None
     ) -> None:
         self.name, self._value, self._gradient = name, differentiable(value, name), gradient
-        self._differences = differences
 
     def value_at(self, x: Array) -> float:
         value = np.asarray(called(self.name, self._value, x))
@@ -76,31 +63,15 @@ class Function(Term):
         )
 
     def has_gradient(self, x: Array) -> bool:
-        """Whether the gradient is given, or autograd can derive it."""
+        """Whether the gradient is given or exact, and not a difference quotient."""
         try:
-            Function(self.name, self._value, self._gradient).gradient_at(x)
+            self.gradient_at(x)
         except ProblemError:
             return False
-        return True
+        return bool(self._gradient) or not getattr(self._value, "is_approximate", False)
 
     def _differentiate(self, x: Array) -> Array:
-        try:
-            return self._value.vjp(x)[1](1.0)
-        except Untraceable:
-            if not self._differences:
-                raise
-        return self._difference_quotients(x)
-
-    def _difference_quotients(self, x: Array) -> Array:
-        steps = _DIFFERENCE * np.where(x != 0, np.abs(x), _DIFFERENCE * np.abs(x).max() or 1.0)
-        gradient, here = np.empty(x.shape), self._value(x)
-        for index, step in np.ndenumerate(steps):
-            move = np.zeros(x.shape)
-            move[index] = step
-            # On a boundary one side may be undefined.
-            sides = np.array([self._value(x + move) - here, here - self._value(x - move)]) / step
-            gradient[index] = sides.mean(where=np.isfinite(sides))
-        return gradient
+        return self._value.vjp(x)[1](1.0)
 
     def __repr__(self) -> str:
         return self.name

@@ -1,14 +1,17 @@
 """Formulas as users write them, at the edges of their domains."""
 
+import math
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases.checks import assert_certified, assert_solved, quietly
-from scipy.optimize import LinearConstraint
+from scipy.optimize import LinearConstraint, brentq
+from scipy.special import entr, logsumexp
 from support import declare
 
-from ratioopt import ConvergenceWarning, Status, SumOfRatios, solve
+from ratioopt import ConvergenceWarning, ProblemError, Status, SumOfRatios, solve
 from ratioopt._tape import record
 from ratioopt.domains import Ball, Box, Constrained, Simplex, Sparse
 from ratioopt.terms import L1, Dot, L2p, Linear
@@ -142,3 +145,43 @@ def test_a_ratio_that_underflows_to_0_stalls():
     problem = declare(domain, lambda x: 1 / np.exp(abs(x[0]) / 2), lambda x: np.expm1(x[0]))
     with pytest.warns(ConvergenceWarning, match="underflow"):
         assert solve(problem, x0=[600]).status is Status.STALLED
+
+
+def test_series_in_different_orders_are_never_matched_by_position():
+    rate, cap = pd.Series({"a": 1.0, "b": 1.0}), pd.Series({"b": 50.0, "a": 200.0})
+
+    def profit(x):
+        return x.sum() - 5 * np.sum(np.maximum(rate * x - cap, 0))
+
+    problem = declare(Box(0, [500, 40]), profit, lambda x: 1000 + x.sum(), "max")
+    with pytest.raises(ProblemError, match="labels in different orders"):
+        solve(problem)
+    cap = cap[rate.index]
+    assert_certified(problem, 240 / 1240)
+
+
+def test_the_sharpe_ratio_of_a_frame_has_the_deviation_that_pandas_gives():
+    returns = pd.DataFrame(np.random.default_rng(0).normal(0.02, 0.05, size=(900, 3)))
+    mean = returns.mean()
+    problem = declare(Simplex(3), lambda w: mean @ w, lambda w: (returns @ w).std(), "max")
+    assert_certified(problem, np.sqrt(mean @ np.linalg.solve(returns.cov(), mean)))
+
+
+def test_entropy_by_scipy_and_kinks_by_python_are_certified():
+    costs = np.array([1.0, 2, 3, 50])
+    problem = declare(Simplex(4), lambda p: entr(p).sum(), lambda p: costs @ p, "max")
+    assert_certified(problem, brentq(lambda t: logsumexp(-t * costs), 0, 5))
+    problem = declare(Box(0, 9, shape=2), lambda x: math.log(1 + min(x)), lambda x: 1 + max(x))
+    problem.sense = "max"
+    assert_certified(problem, 1 / math.e)
+
+
+def test_differences_serve_any_smooth_code_in_any_units():
+    units = np.array([1e-9, 1e7])
+
+    def numerator(x):
+        u, v = map(float, x / units)
+        return math.gamma(1 + u) + math.sqrt(v) ** 3 + v
+
+    problem = declare(Box(0, 3 * units), numerator, 1, autodiff="differences")
+    assert_solved(problem, 0.8856031944108887)  # the least value of the gamma function
