@@ -51,7 +51,7 @@ def test_a_point_beside_a_tight_bound_that_it_misses_is_not_converged():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(60), pytest.param(1061, marks=needs_recent_cvxpy), 4749, 4863]
+    "seed", [*range(60), pytest.param(1061, marks=needs_recent_cvxpy), 4720, 4749, 4863]
 )
 def test_hard_numbers_are_solved_with_no_false_claim(seed):
     found = judge.outcome(exact.problem(seed))

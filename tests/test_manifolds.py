@@ -6,7 +6,15 @@ import pytest
 import scipy.linalg
 from support import declare, spd
 
-from ratioopt import ConvergenceWarning, InputError, WorstRatio, compare, explain, solve
+from ratioopt import (
+    ConvergenceWarning,
+    DataWarning,
+    InputError,
+    WorstRatio,
+    compare,
+    explain,
+    solve,
+)
 from ratioopt._core.imports import jax_precision_kept
 from ratioopt.domains import Box, Product
 from ratioopt.terms import Dot, Linear, SquaredL2
@@ -170,3 +178,10 @@ def test_the_worst_ratio_on_phases_reaches_the_bound_that_two_users_share():
 def test_a_ratio_that_is_unbounded_at_the_boundary_is_not_converged(manifold, numerator):
     with pytest.warns(ConvergenceWarning):
         assert not solve(declare(manifold, numerator, 1)).converged
+
+
+def test_a_start_off_a_manifold_of_ones_own_is_warned_of():
+    problem = declare(Hyperboloid(), lambda x: x[0], 1)
+    assert solve(problem, x0=np.array([3.0, 2.0, 2.0])).ratio == pytest.approx(1)
+    with pytest.warns(DataWarning, match="off Hyperboloid"):
+        solve(problem, x0=np.array([9.0, 2.0, 2.0]), callback=lambda best: True)

@@ -20,10 +20,17 @@ from ratioopt._core.tolerances import ZERO_DENOMINATOR
 from ratioopt._driver.derivatives import check_derivatives
 from ratioopt._driver.descent import Descent
 from ratioopt._driver.run import Run
-from ratioopt._driver.starts import further_starts, is_usable, own_starts, usable_starts
+from ratioopt._driver.starts import (
+    further_starts,
+    is_usable,
+    near_the_origin,
+    own_starts,
+    usable_starts,
+)
 from ratioopt._model import Model, model_of
 from ratioopt._numerics.linalg import largest_angle
 from ratioopt._objectives import Objective, Point, objective_of
+from ratioopt.domains._pymanopt import Retracted
 from ratioopt.forms import Subproblem
 
 _MAX_MOVES = 100  # to a better neighbour; a guard, since each move gains
@@ -89,6 +96,8 @@ class Multistart:
         if x0 is None and "sample" in model.hooks and (sample := model.problem.sample(rng)):
             raced = objective_of(model_of(sample))
         own = own_starts(raced, rng) if x0 is None else [x0]
+        if isinstance(model.domain, Retracted) and (x0 is not None or "starts" in model.hooks):
+            own = map(model.domain.checked, own)
         starts = chain(own, (raced.domain.random(rng) for _ in range(restarts)))
         return cls(objective, raced, usable_starts(raced, starts), x0 is None, rng, batched)
 
@@ -121,15 +130,19 @@ class Multistart:
         searches = model.domain._solver or (
             model.domain.discrete and model.hooks & {"refine", "search"}
         )
-        if not self.explore or "starts" in model.hooks or searches or model.engine:
+        if not self.explore or "starts" in model.hooks or searches:
             return
         count = next((most for size, most in _STARTS if first.x.size <= size), 1)
         if count == 1 or not _is_cheap(model, first.x.size):
             return
-        if objective.has_one_optimum(first):  # unless the ratio's last sign spoils the convexity
+        if model.engine or objective.has_one_optimum(first):
             end = own[0].advance(tol)
-            curvature = objective.surrogate(end.best).terms.curvature
-            if end.verdict.certified or curvature in ("affine", "convex"):
+            if end.verdict.status is Status.STALLED:
+                yield from (run.descent(objective, x) for x in near_the_origin(objective))
+            if model.engine or end.verdict.certified:
+                return
+            # The ratio's last sign may have spoilt the convexity.
+            if objective.surrogate(end.best).terms.curvature in ("affine", "convex"):
                 return
         if start := self._best_of_a_batch(run):
             yield run.descent(objective, start)

@@ -154,6 +154,16 @@ def further_starts(objective: Objective, first: Point, rng: np.random.Generator)
             )[0]
 
 
+def near_the_origin(objective: Objective) -> Iterator[Point]:
+    """A second start, since a descent can stall far out at a loose limit, where all is level."""
+    if isinstance(domain := objective.domain, Constrained) and domain.convex:
+        with suppress(ProblemError):
+            v = domain._nearest(np.zeros(domain.shape).ravel(), domain._constraint_data.units)
+            point = None if v is None else objective.evaluate(v.reshape(domain.shape))
+            if point and is_usable(objective, point):
+                yield point
+
+
 def _best_vertex(objective: Objective, box: Box, rng: np.random.Generator) -> Array:
     """The best that single flips reach from a few vertices.
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ratioopt._core.arrays import Array, Variable, as_double, as_stacked, from_stacked, norm
-from ratioopt._core.errors import InputError
+from ratioopt._core.errors import InputError, warn
+from ratioopt._core.tolerances import PROBE_SEED
 from ratioopt._numerics.linalg import svd
 from ratioopt.domains._base import SmoothDomain, standard_normal
 from ratioopt.domains._charts import (
@@ -28,6 +29,8 @@ from ratioopt.domains._product import Tuples
 Manifold = Any  # pymanopt has no types
 
 _SAME = 1e-9  # a relative difference that is the rounding of a retraction
+_WALKS, _WALK_STEPS = 5, 200  # from random points, toward one that may be off the manifold
+_ARRIVED = 1e-4  # the share of its distance that such a walk may leave
 _CHARTS: dict[str, Callable[[Variable], Packing]] = {
     "SymmetricPositiveDefinite": PositiveDefinite,
     "HermitianPositiveDefinite": PositiveDefinite,
@@ -158,6 +161,29 @@ class Retracted(SmoothDomain):
 
     def random(self, rng: np.random.Generator) -> Array:
         return _random_point(self.manifold, rng)
+
+    def checked(self, x: Array) -> Array:
+        """Warn of a start that is off a user's own manifold, which has no test of membership.
+
+        No walk along the manifold reaches such a point. That counts only if walks reach its random
+        points, as they do not on a quotient.
+        """
+        if not self._name:
+            rng = np.random.default_rng(PROBE_SEED)
+            points = [self.random(rng) for _ in range(_WALKS)]
+            missed = not any(self._reaches(each, x) for each in points)
+            if missed and all(self._reaches(each, self._point) for each in points):
+                warn(f"The start seems to be off {self}, and then so is the answer.")
+        return x
+
+    def _reaches(self, x: Array, target: Array) -> bool:
+        enough, share = _ARRIVED * norm(target - x), 1.0
+        for _ in range(_WALK_STEPS):
+            if (distance := norm(target - x)) <= enough:
+                return True
+            moved = self.retract(x, share * self.tangent(x, target - x))
+            x, share = (moved, 1.0) if norm(target - moved) < distance else (x, share / 2)
+        return False
 
     def _geometry(self, units: Array) -> Geometry:
         geometry = super()._geometry(units)
