@@ -7,7 +7,6 @@ from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from ratioopt import RatioProblem, solve
 from ratioopt.domains import Constrained, Simplex
 from ratioopt.problems import SharpeRatio
-from ratioopt.terms import L1, CVaR, Dot, Hinge, Linear
 
 # Generated monthly returns of 16 assets in four sectors, with heavy tails.
 rng = np.random.default_rng(1)
@@ -21,22 +20,28 @@ mandate = Constrained(
     [
         Bounds(0, 0.15),  # for each asset
         LinearConstraint(sector == np.arange(4)[:, None], ub=0.35),  # for each sector
-        NonlinearConstraint(L1(Linear(np.eye(n), offset=-held)), -np.inf, 0.7),  # turnover
+        NonlinearConstraint(lambda w: np.abs(w - held).sum(), -np.inf, 0.7),  # turnover
     ],
 )
 
 
 class ReturnOverRisk(RatioProblem):
-    sense = "max"
+    sense, domain = "max", mandate
 
     def __init__(self, risk):
-        self.numerator, self.denominator, self.domain = Dot(mean), risk, mandate
+        self.risk = risk
+
+    def numerator(self, w):
+        return mean @ w
+
+    def denominator(self, w):
+        return self.risk(-returns @ w)
 
 
 problems = {
     "Sharpe": SharpeRatio(mean, np.cov(returns.T), domain=mandate),
-    "Omega - 1": ReturnOverRisk(Hinge(Linear(-returns)) / months),
-    "return / CVaR": ReturnOverRisk(CVaR(Linear(-returns), level=0.95)),
+    "Omega - 1": ReturnOverRisk(lambda losses: np.maximum(losses, 0).mean()),
+    "return / CVaR": ReturnOverRisk(lambda losses: np.sort(losses)[-months // 20 :].mean()),
 }
 
 figure, axes = plt.subplots(figsize=(8, 3.2), layout="constrained")
