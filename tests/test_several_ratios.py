@@ -298,3 +298,19 @@ def test_some_denominators_of_a_worst_ratio_may_vanish_on_the_boundary(seed, sty
     for rate, feasible in ((result.ratio * (1 - 1e-5), True), (result.ratio * (1 + 1e-5), False)):
         found = linprog(np.zeros(8), rate * inputs - outputs, np.zeros(5), np.ones((1, 8)), [1])
         assert found.success == feasible
+
+
+def test_the_worst_of_many_rates_is_certified():
+    """Each ratio takes one entry of a vector of logarithms, whose cones must not be repeated."""
+    G = np.random.default_rng(0).random((150, 3))
+
+    class Fair(WorstRatio):
+        sense, domain = "max", Box(0, 1, shape=3)
+
+        def numerator(self, x):
+            return np.log1p(G @ x)
+
+        def denominator(self, x):
+            return 1 + G[::-1] @ x
+
+    assert solve(Fair()).certified

@@ -245,13 +245,25 @@ class Convexity:
             if i in smooth:
                 z = _as_variables(programme, self.tape.until(atom.place))  # type: ignore[arg-type]
             else:
-                z = atom.cones(programme, *map(moved, atom.arguments))  # type: ignore[misc]
+                z = _cones_once(programme, atom, [*map(moved, atom.arguments)])
             columns[atom.columns], shifts[atom.columns] = z.columns, z.offset
         return moved(self.result)
 
     @property
     def is_conic(self) -> bool:
         return all(atom.cones or atom.kind == ("product",) for atom in self.atoms)
+
+
+def _cones_once(programme: Programme, atom: Atom, arguments: list[Expression]) -> Expression:
+    """Several ratios each take one entry of the same vector, whose cones they share."""
+    cones = atom.cones
+    assert cones
+    function, given = (cones.func, cones.args) if isinstance(cones, partial) else (cones, ())
+    arrays = [*given, *(a for z in arguments for a in (z.rows, z.columns, z.values, z.offset))]
+    key = function, *(np.asarray(each).tobytes() for each in arrays)
+    if key not in programme.epigraphs:
+        programme.epigraphs[key] = cones(programme, *arguments)
+    return programme.epigraphs[key]
 
 
 def _as_variables(programme: Programme, tape: Tape) -> Expression:
