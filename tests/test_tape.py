@@ -76,6 +76,8 @@ AFFINE = [
     lambda x: np.triu(M(x)).ravel("F"),
     lambda x: np.array([x[0], 2 * x[1] + 1, 3.0]) @ A[:3],
     lambda x: [x.sum(), np.average(x, weights=A[0] ** 2)],
+    lambda x: np.fft.ifft(np.fft.fft(Z(x), 4) * A[0, :4]).imag + np.fft.rfft(x).real,
+    lambda x: np.convolve(x, A[0, :2], "same") + np.convolve(A[1], x)[:6] + np.polyval(x, A[2]),
     lambda x: np.ones(2),
     written_into,
 ]
@@ -99,6 +101,7 @@ CURVED = [
     lambda x: np.exp(1j * x).sum().imag + np.hypot(x[0], x[1:]),
     Bar().compliance,
     filled,
+    lambda x: np.polyval([2, 0, -1, 3], x),
     lambda x: max(x) + min(0.2, x[0]) + max(v * v for v in x) + max([1, 2], key=abs),
     lambda x: np.linalg.det(np.array([[x[0], 1], [x[1], x[2]]])) + np.max([x[3], x[4]]),
     lambda x: special.logsumexp(M(x), axis=1) + special.softmax(1e3 + x[:5])[:2],
@@ -170,6 +173,13 @@ def writes_to_a_view(x):
     return y.max()
 
 
+def writes_behind_a_view(x):
+    y = np.zeros(2)
+    column = np.reshape(y, (2, 1))
+    y[1] = max(x[1] - 1e9, 0)
+    return x[0] - np.sum(column)
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -185,6 +195,7 @@ def writes_to_a_view(x):
         (lambda x: x.sum() + rng.normal(), "differ"),
         (lambda x: Z(x).sum(), "not real"),
         (writes_to_a_view, "share"),
+        (writes_behind_a_view, "read-only"),
     ],
 )
 def test_what_cannot_be_recorded_is_named(function, reason):

@@ -1,8 +1,8 @@
 """NumPy's linear algebra, in the operations of a tape."""
 
 import string
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from scipy import sparse
 from ratioopt._tape.functions import Axis, axes_of, reduced
 from ratioopt._tape.recorder import is_pandas
 from ratioopt._tape.symbol import FUNCTIONS, Symbol, implements, lifted, ndim_of, paired
+
+_MOST_DENSE = 2**22  # entries of the matrix that stands for a linear function
 
 
 def _operand(a: Any) -> Any:
@@ -164,6 +166,28 @@ def _solve(a: Any, b: Any) -> Symbol:
     return solution.shaped(solution.shape[:-1])
 
 
+def _as_matrix(function: Callable[..., Any], a: Any, *args: Any, **options: Any) -> Symbol:
+    """For a function that is linear in its first argument, by its values on the unit vectors."""
+    if not isinstance(a, Symbol) or any(isinstance(x, Symbol) for x in (*args, *options.values())):
+        raise TypeError
+    if a.size * max(a.size, np.size(function(np.zeros(a.shape), *args, **options))) > _MOST_DENSE:
+        a.recorder.refuse("it takes a transform or an integral of too many entries")
+    images = np.array([function(e.reshape(a.shape), *args, **options) for e in np.eye(a.size)])
+    return _matmul(images.reshape(a.size, -1).T, a.shaped((a.size,))).shaped(images.shape[1:])
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: Any = "full") -> Symbol:
+    if isinstance(a, Symbol):
+        return _as_matrix(np.convolve, a, v, mode)
+    return _as_matrix(lambda e: np.convolve(a, e, mode), v)
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    return sum(c * _operand(x) ** k for k, c in enumerate(list(p)[::-1]))
+
+
 class _Slogdet(NamedTuple):
     sign: Symbol
     logabsdet: Symbol
@@ -182,6 +206,10 @@ def _svd(a: Symbol, full_matrices: bool = True, compute_uv: bool = True) -> Symb
         a.recorder.refuse("it uses singular vectors") if compute_uv else a.then("singular_values")
     )
 
+
+_TRAPEZOID = getattr(np, "trapezoid" if hasattr(np, "trapezoid") else "trapz")  # NumPy 1's name
+for _function in np.fft.fft, np.fft.ifft, np.fft.rfft, _TRAPEZOID:
+    FUNCTIONS[_function] = partial(_as_matrix, _function)
 
 FUNCTIONS |= {
     np.vdot: lambda a, b: _matmul(np.conj(np.ravel(lifted(a))), np.ravel(lifted(b))),

@@ -13,7 +13,7 @@ from ratioopt._tape.tape import Tape, hashable
 _MOST_STEPS = 20_000
 # Once x is an array of objects, each product of two entries is a step, and a few must be enough.
 MOST_BY_ENTRIES = 2000
-BY_ENTRIES = "it takes x apart into too many single entries"
+BY_ENTRIES = "it takes x apart into too many entries, as `pandas.Series(x)` does"
 _MOST_ENTRIES = 2**26  # of one array of data
 _DROP_LABELS = "matmul", "concatenate", "sort"  # of a Series, these give a plain array
 

@@ -18,8 +18,9 @@ from ratioopt._tape.symbol import Symbol, lifted
 from ratioopt._tape.tape import Tape
 
 _IMAGINARY = 1e-9  # an imaginary part below this share of the value is rounding
-# pandas differs from NumPy in many details, and a kink can hide such a difference at one scale.
-_PANDAS_SCALES = 1.0, 1e-6, 1e-3, 1e3, 1e6
+# Of the sample points, where the recording imitates pandas or uses substitutes. At one scale, a
+# kink could hide a difference from the method.
+_SCALES: tuple[float, ...] = 1.0, 1e-6, 1e-3, 1e3, 1e6
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,27 @@ def record(
     if "autograd.numpy" in sys.modules:
         _teach_autograd_symbols()
     with np.errstate(all="ignore"):
-        before = State(function)
-        tape, has_pandas = _called(function, unpack, shape)
+        before, recorder = State(function), Recorder(_samples(shape)[0])
+        tape, scales = _called(function, unpack, recorder), _SCALES[:1]
         if isinstance(tape, Unrecorded):
             before.restore()
-            again, has_pandas = _called(substituted(function), unpack, shape)
+            recorder, scales = Recorder(_samples(shape)[0]), _SCALES
+            tape = _called(substituted(function), unpack, recorder)
             # A cache that this call has filled may hold substitutes, so it cannot stay.
-            tape = _STATEFUL if isinstance(again, Tape) and before.changed() else again
+            tape = _STATEFUL if isinstance(tape, Tape) and before.changed() else tape
         elif before.changed():  # perhaps it only filled a cache
             between = State(function)
             if not (stateful := before.overwritten()):
-                tape, has_pandas = _called(function, unpack, shape)
+                tape = _called(function, unpack, Recorder(_samples(shape)[0]))
             if stateful or between.changed():
                 between.restore()
                 tape = _STATEFUL
         if isinstance(tape, Tape):
-            points = _for_pandas(tape, _samples(shape)) if has_pandas else _samples(shape)
+            points = [
+                s * x for s in (_SCALES if recorder.axes else scales) for x in _samples(shape)
+            ]
+            if recorder.axes:  # pandas skips NaN
+                points = [x for x in points if not np.isnan(tape(x)).any()]
             tape = _tested(tape, lambda x: function(unpack(x)), points)
     if isinstance(tape, Unrecorded):
         before.restore()
@@ -73,21 +79,7 @@ def _samples(shape: tuple[int, ...]) -> tuple[Array, ...]:
     return rng.uniform(0.1, 0.9, shape), rng.normal(size=shape)
 
 
-def _for_pandas(tape: Tape, samples: tuple[Array, ...]) -> tuple[Array, ...]:
-    """The samples at several scales, without those that give NaN, which pandas would skip."""
-    points = (scale * sample for scale in _PANDAS_SCALES for sample in samples)
-    return tuple(x for x in points if not np.isnan(tape(x)).any())
-
-
 def _called(
-    function: Callable[[Any], Any], unpack: Callable[[Any], Any], shape: tuple[int, ...]
-) -> tuple[Tape | Unrecorded, bool]:
-    """Also whether x met pandas data."""
-    recorder = Recorder(_samples(shape)[0])
-    return _tape_of(function, unpack, recorder), bool(recorder.axes)
-
-
-def _tape_of(
     function: Callable[[Any], Any], unpack: Callable[[Any], Any], recorder: Recorder
 ) -> Tape | Unrecorded:
     try:
@@ -113,7 +105,7 @@ def _tape_of(
 
 
 def _tested(
-    tape: Tape, function: Callable[[Array], Any], samples: tuple[Array, ...]
+    tape: Tape, function: Callable[[Array], Any], samples: list[Array]
 ) -> Tape | Unrecorded:
     for sample in samples:
         sample.flags.writeable = False

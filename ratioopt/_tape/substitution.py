@@ -7,7 +7,7 @@ reaches those through the substitutes below. No module and no object of the user
 
 import builtins
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -83,7 +83,24 @@ class _Proxy:
         function, given = object.__getattribute__(self, "target"), list(map(_whole, args))
         if function in _EQUIVALENTS and any(isinstance(each, Symbol) for each in given):
             function = _EQUIVALENTS[function]
-        return function(*given, **options)
+        return _unaliased(function(*given, **options), args, given)
+
+
+def _unaliased(result: Any, args: Sequence[Any], copies: Sequence[Any]) -> Any:
+    """A view of an argument's copy would miss later writes, so both become read-only."""
+    for array, copy in zip(args, copies, strict=True):
+        if isinstance(array, np.ndarray) and copy is not array and _is_view(result, copy):
+            for each in array, array.base, result:
+                if isinstance(each, np.ndarray):
+                    each.flags.writeable = False
+    return result
+
+
+def _is_view(result: Any, of: Any) -> bool:
+    if isinstance(of, Symbol):
+        return of.shared
+    parts = result if isinstance(result, list) else [result]
+    return any(isinstance(each, np.ndarray) and np.may_share_memory(each, of) for each in parts)
 
 
 def _whole(given: Any) -> Any:
@@ -118,9 +135,10 @@ def _extreme(pair: np.ufunc, many: Any, original: Any, /, *args: Any, **options:
 
 def _array(original: Any, given: Any, /, *args: Any, **options: Any) -> Any:
     if not isinstance(whole := _whole(given), Symbol):
-        return original(whole, *args, **options)
-    whole = +whole if original is np.array else whole.viewed(whole)  # `asarray` does not copy
-    return whole.astype(*args, **options) if args or options else whole
+        return _unaliased(original(whole, *args, **options), [given], [whole])
+    new = +whole if original is np.array else whole.viewed(whole)  # `asarray` does not copy
+    typed = new.astype(*args, **options | {"copy": False}) if args or options else new
+    return _unaliased(typed, [given], [whole])
 
 
 def _buffer(original: Any, /, *args: Any, **options: Any) -> Any:

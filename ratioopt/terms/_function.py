@@ -31,7 +31,8 @@ def checked_gradient(name: str, given: object, x: Array) -> Array:
         raise ProblemError(f"{name} has shape {gradient.shape}, but x has shape {x.shape}.")
     if np.isnan(gradient).any():
         raise ProblemError(
-            f"{name} is NaN. If it has a kink there, as a norm has at 0, declare it in terms."
+            f"{name} is NaN. If it has a kink there, as a norm has at 0, write it so that it is "
+            "recorded. `explain` says why it was not."
         )
     return gradient
 
