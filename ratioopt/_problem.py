@@ -67,7 +67,7 @@ class RatioProblem:
     _kind: Literal["ratio", "sum", "worst"] = "ratio"
 
     def starts(self, rng: np.random.Generator) -> Iterable[Array]:
-        """Yield the points to race from. By default a random one, and more where that is cheap."""
+        """Yield the points to start from. By default a random one, and more where that is cheap."""
         if isinstance(self.domain, Domain):
             return default_starts(self.domain, rng)
         packing = packing_of(self.domain)
@@ -103,7 +103,7 @@ class RatioProblem:
         return None
 
     def sample(self, rng: np.random.Generator) -> "RatioProblem | None":
-        """Return a cheaper stand-in on the same domain, on which the starts are raced."""
+        """Return a cheaper stand-in on the same domain, on which the starts are tried."""
         return None
 
     def search(self, x: Array, rng: np.random.Generator) -> Array | None:

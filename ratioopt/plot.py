@@ -129,7 +129,7 @@ def inner_objective(result: Result, *, ax: Axes | None = None, label: str | None
     starts, done = [], 0
     for inner in (step.inner for step in _history(result) if step.inner):
         starts.append(len(steps))
-        steps += [*range(done, done + len(inner) + 1), np.nan]  # NaN lifts the pen
+        steps += [*range(done, done + len(inner) + 1), np.nan]  # NaN breaks the line
         values += [0.0, *inner, np.nan]
         done += len(inner)
     ax = _axes(ax)

@@ -1,1 +1,1 @@
-"""The bottom layer: errors, results, input checks and guarded linear algebra."""
+"""The bottom layer: errors, results, arrays and input checks."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 # x as a user sees it: an array, real or complex, or on a product of domains a tuple of variables.
-# Which it is depends on the domain, so as a union it would make every caller narrow it.
+# It is `Any` because every caller would have to narrow a union.
 Variable = Any
 
 EPS = float(np.finfo(float).eps)
@@ -68,7 +68,7 @@ def arrays_of(x: Variable) -> list[Array]:
 
 
 def refilled(x: Variable, arrays: Iterator[object]) -> Variable:
-    """The tuples of x around other arrays."""
+    """A variable with the same nesting of tuples as x, filled with these arrays."""
     return tuple(refilled(part, arrays) for part in x) if isinstance(x, tuple) else next(arrays)
 
 

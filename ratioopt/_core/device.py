@@ -142,7 +142,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return self.wrap(self.xp.reshape(self.native, tuple(np.ravel(shape).tolist())))
 
     def __getitem__(self, key: Any) -> Any:
-        if _is_cells(key):  # whoever names cells in this process wants their values there
+        if _is_cells(key):  # cells that are indexed from the host are returned to the host
             return to_host(self.reshape(-1)[np.ravel_multi_index(key, self.shape)])
         if isinstance(key, tuple):
             return self.wrap(self.native[key])
@@ -157,7 +157,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         return self.wrap(self.xp.take(self.native, positions, axis=0))
 
     def __setitem__(self, key: Any, value: Operand) -> None:
-        if _is_cells(key):  # the standard has no scatter, so every entry looks itself up
+        if _is_cells(key):  # the array API has no scatter, so gather for each entry
             places = np.ravel_multi_index(key, self.shape)
             order, xp = np.argsort(places), self.xp
             cells = self.beside(np.r_[places[order], self.size], np.int64)
@@ -318,7 +318,7 @@ _FUNCTIONS: dict[Callable, Callable[..., Any]] = {
     np.cumsum: lambda a: a.wrap(a.xp.cumulative_sum(a.native)),
     np.argsort: lambda a, kind=None: a.wrap(a.xp.argsort(a.native, stable=True)),
     np.argpartition: lambda a, kth, axis=-1: a.wrap(a.xp.argsort(a.native, axis=axis)),
-    # Positions come back, since the links that they select are held in this process.
+    # Indices are copied to the host, since the links that they select are held there.
     np.nonzero: lambda a: tuple(to_host(a.wrap(axis)) for axis in a.xp.nonzero(a.native)),
     np.flatnonzero: lambda a: np.nonzero(a.reshape(-1))[0],
 }

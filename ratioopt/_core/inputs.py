@@ -17,15 +17,15 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.device import DeviceArray, to_host, wrapped
 from ratioopt._core.errors import InputError
 
-# An ndarray, a SciPy or Dask array, or a DeviceArray. SciPy and Dask bring no types to unite.
+# An ndarray, a SciPy or Dask array, or a DeviceArray. SciPy and Dask have no type stubs.
 Matrix = Any
 
 # Squares of the data, and products of those, must stay inside float64's range.
 _DATA_RANGE, _SCATTER_RANGE = 1e50, 1e120
 _BLOCK_ENTRIES = 2**20  # checked at a time, so that a memory map is read once
 _MEMORY_VARIABLE = "RATIOOPT_MEMORY_LIMIT"
-_ALWAYS_FITS = 2**20  # bytes; asking the system would take longer than using them
-# Entries. Smaller data are copied, so that changing the original changes no problem built from it.
+_ALWAYS_FITS = 2**20  # bytes; below this, asking for the free memory is the larger cost
+# Arrays of up to this many entries are copied, so that the user may reuse the original.
 COPIED = 2**22
 _SOLVER_COPIES = 8  # a solve holds at least this many arrays in the shape of x
 
@@ -311,7 +311,7 @@ def check_memory(n_bytes: float, what: str, mend: str) -> None:
 
 
 def check_finite(data: Any, name: str, *, first_row: int = 0, limit: float = _DATA_RANGE) -> None:
-    """Say where the first NaN or infinity is, and refuse magnitudes whose squares are lost."""
+    """Refuse NaN, infinity, and magnitudes whose squares overflow or underflow."""
     values = np.atleast_1d(data.data if sparse.issparse(data) else data)
     if values.dtype.kind != "f" or not values.size:
         return

@@ -40,7 +40,7 @@ def as_classes(y: ArrayLike, name: str, unlabelled: Hashable = UNLABELLED) -> Ar
 
 
 def _spellings(label: Hashable) -> list[Hashable]:
-    """An array of text, or a file, holds a number as text."""
+    """The label, and the ways in which an array of text or a file may spell it."""
     if not isinstance(label, int | float | np.number):
         return [] if label is None else [label]
     texts = [f"{label:g}", str(float(label))]

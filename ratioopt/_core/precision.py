@@ -35,7 +35,7 @@ def rounding_share(diagonal: Array, precision: float, x: Array, value: float) ->
 
 
 def _was_single(values: Array) -> bool:
-    """Whether all values fit float32, and most need nearly all its digits, as exact ones do not."""
+    """Whether all values fit float32, and most use nearly all its digits, unlike round numbers."""
     flat = values.ravel(order="K")
     some = flat[flat != 0][:: max(1, np.count_nonzero(flat) // _INSPECTED)].astype(float)
     digits = np.frexp(some)[0] * 2.0**24

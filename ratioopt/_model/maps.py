@@ -1,4 +1,4 @@
-"""The map that a recorded argument of a penalty is."""
+"""From a recorded argument of a penalty to a `Map`."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ _KINKS = "abs", "norm", "max", "maximum", "minimum", "sort", "singular_values", 
 
 
 class Maps:
-    """Gives penalties their maps. One that is not affine is taken only once `curved` is set."""
+    """Builds penalties on recorded arguments. These must be affine unless `curved` is set."""
 
     def __init__(self, name: str, packing: Packing) -> None:
         self.name, self.domain, self.curved = name, packing.domain, False
@@ -39,8 +39,8 @@ class Maps:
     def entrywise(
         self, make: Make, z: Symbol, *, keeps_phase: bool = False, curved: bool = True
     ) -> Penalty | None:
-        """For a penalty to which the arrangement of the entries is nothing."""
-        z = z.operand() if z.step.operation == "reshape" else z
+        """For a penalty that does not depend on the order or the shape of its entries."""
+        z = z.unshaped()
         forms = AffineForms(z.recorder.tape(z.place))
         if not forms.is_affine[-1] and not (self.curved and curved):
             return None

@@ -32,7 +32,7 @@ def infeasibility(domain: Domain, x: Array) -> float:
 def default_starts(domain: Domain, rng: np.random.Generator) -> Iterator[Array]:
     yield (x := domain.random(rng))
     if domain.orthonormal and x.shape == (len(x), len(x)):
-        yield x * np.r_[-1.0, np.ones(len(x) - 1)]  # no path leads from rotations to reflections
+        yield x * np.r_[-1.0, np.ones(len(x) - 1)]  # descent cannot change the determinant's sign
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Model:
         whole = self.span.whole if self.span else self.packing
         x, data = conformed(x0, whole.template, "x0"), whole.domain._constraint_data
         distance = self.infeasibility(x)
-        if data and distance <= _OFF_DOMAIN:  # beside a large variable, a small one would not count
+        if data and distance <= _OFF_DOMAIN:  # test each row too, for variables in small units
             distance = data.violation(whole.pack(x).ravel(), at_zero=False)
         if not distance <= _OFF_DOMAIN:
             how_far = f", by a relative distance of {distance:.2g}" * bool(np.isfinite(distance))
@@ -177,7 +177,7 @@ class Model:
         return iter(answer) if hook == "neighbours" else answer
 
     def packed(self, x: Variable, hook: str) -> Variable:
-        """A hook's point, or its None."""
+        """The packed point that a hook returned, or None if it returned none."""
         if x is None or self.packing.is_identity:
             return x
         name = f"A point from {self.name}.{hook}"

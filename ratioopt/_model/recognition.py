@@ -146,7 +146,7 @@ class _Recognition:
         return _times(factor, self.maps.entrywise(L1, z))
 
     def _norm(self, y: Symbol, w: Array) -> Term | None:
-        if y.size == 1:  # its one kink is seldom met, so it is not worth a map that is not affine
+        if y.size == 1:  # its one kink is seldom met, so match only an affine argument
             z = _real_entries(y.operand())
             return _times(w.item(), self.maps.entrywise(L2, z, keeps_phase=True, curved=False))
         if (factor := _uniform(w)) is not None:
@@ -157,8 +157,8 @@ class _Recognition:
         if y.size > 1:
             return None
         z = y.operand()
-        if _unshaped(z).step.operation == "abs" and not _unshaped(z).operand().step.is_complex:
-            return _times(w.item(), self.maps.entrywise(partial(TopK, k=1), _unshaped(z).operand()))
+        if z.unshaped().step.operation == "abs" and not z.unshaped().operand().step.is_complex:
+            return _times(w.item(), self.maps.entrywise(partial(TopK, k=1), z.unshaped().operand()))
         return _times(w.item(), self.maps.entrywise(Max, z))
 
     def _maximum(self, y: Symbol, w: Array, sign: float = 1.0) -> Term | None:
@@ -180,13 +180,13 @@ class _Recognition:
     def _minimum(self, y: Symbol, w: Array) -> Term | None:
         places, factor = y.step.operands, _uniform(w)
         for norms, level in places, places[::-1]:
-            cap, rows = _uniform(self.tape.constant(level)), _rows(_unshaped(self._at(norms)))
+            cap, rows = _uniform(self.tape.constant(level)), _rows(self._at(norms).unshaped())
             if factor and cap and cap > 0 and rows is not None and len(rows) == y.size:
                 return _times(factor, self.maps.rowwise(partial(Capped, cap=cap), rows))
         return self._maximum(y, w, -1.0)
 
     def _power(self, y: Symbol, w: Array) -> Term | None:
-        p, norms, factor = y.step.parameter, _unshaped(y.operand()), _uniform(w)
+        p, norms, factor = y.step.parameter, y.operand().unshaped(), _uniform(w)
         if p == 0.5 and y.size == 1 and (norm := self._root(y.step.operands[0])) is not None:
             return w.item() * norm
         if norms.step.operation == "sum" and norms.operand().step.operation == "square":
@@ -201,7 +201,7 @@ class _Recognition:
         w, z, k = w.ravel(), y.operand(), int(np.count_nonzero(w))
         if y.size > y.shape[-1] or (not (top := _uniform(w[-k:])) and not _uniform(w[:k])):
             return None
-        if top and (size := _unshaped(z)).step.operation == "abs":
+        if top and (size := z.unshaped()).step.operation == "abs":
             real = not size.operand().step.is_complex
             return (
                 _times(top, self.maps.entrywise(partial(TopK, k=k), size.operand()))
@@ -303,12 +303,8 @@ def _times(factor: float, term: Term | None) -> Term | None:
     return None if term is None else factor * term
 
 
-def _unshaped(z: Symbol) -> Symbol:
-    return z.operand() if z.step.operation == "reshape" else z
-
-
 def _weighted(z: Symbol, w: Array) -> tuple[float, Symbol]:
-    """A factor and entries whose product is w z, without those that have no weight."""
+    """(factor, entries) with the product w z. Entries of weight 0 may be left out."""
     if (factor := _uniform(w)) is not None:
         return factor, z
     if z.ndim == 2 and (w == w[:, :1]).all():
@@ -328,7 +324,7 @@ def _real_entries(z: Symbol) -> Symbol:
 
 
 def _rows(norms: Symbol) -> Symbol | None:
-    """A real matrix or vector whose rows have these norms, if the step takes any."""
+    """A real matrix or vector whose rows have these norms, or None if the step is no norm."""
     if norms.step.operation not in ("norm", "abs"):
         return None
     z, axes = norms.operand(), norms.step.parameter or ()

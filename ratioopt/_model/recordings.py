@@ -27,7 +27,7 @@ _MOST_ENTRIES = 200  # of a vector, each of which becomes terms of its own
 
 
 def recordings(problem: Problem, packing: Packing) -> dict[str, Tape | Unrecorded]:
-    """By the name of each method. This is all that tells instances of one shape apart."""
+    """The tape of each method, or why it has none, by the method's name."""
     found: dict[str, Tape | Unrecorded] = {}
     counts = []
     for name in "numerator", "denominator":
@@ -77,7 +77,7 @@ def understood(method: Method, tape: Tape, packing: Packing, role: str) -> Any:
 
 
 def replayed(method: Method, tape: Tape) -> Any:
-    """The method as a black box, which only the tape makes quicker."""
+    """The method as a black box, evaluated by its tape for speed."""
     if not method._gradient:
         is_scalar = isinstance(method, Function)
         name = method.name

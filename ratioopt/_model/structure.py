@@ -66,7 +66,7 @@ class Structure:
 
     @cached_property
     def homogenisable(self) -> bool:
-        """Whether one cone programme may take the whole ratio, as far as its parts go."""
+        """Whether its parts allow the transform of Charnes and Cooper to one cone programme."""
         above, below = self._model.numerator, self._model.denominator
         if not (isinstance(above, Sum) and isinstance(below, Sum)) or self.integer:
             return False

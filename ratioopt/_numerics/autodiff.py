@@ -72,7 +72,7 @@ class _Plain(Differentiable):
 
 
 class _Autograd(Differentiable):
-    _value: object = None  # the last one
+    _value: object = None  # the last value, whose type may show that it is JAX's
 
     def __call__(self, x: Variable) -> Any:
         try:

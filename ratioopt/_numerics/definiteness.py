@@ -16,7 +16,7 @@ Matrix: TypeAlias = Array | sparse.csr_array
 
 _DISTANCES = 10 ** np.arange(-12, 12, 0.25)  # along a line, since a bend may lie at any scale
 _MOST_ENTRIES = 2**16  # of an argument with which so many values are cheap
-_BENT = 1e-9  # a chord that lies below the function by this share is no rounding
+_BENT = 1e-9  # a chord this far below the function, relatively, refutes convexity
 
 
 def bends_down(value: Callable[[Array], float], shape: tuple[int, ...]) -> bool:
@@ -29,7 +29,7 @@ def bends_down(value: Callable[[Array], float], shape: tuple[int, ...]) -> bool:
         with np.errstate(all="ignore"):
             y = np.array([value(length * direction) for length in t])
             below = y[1:-1] - (1 - shares) * y[:-2] - shares * y[2:]
-            # Near 0 a value may be what rounding leaves of terms of the size of that at 1.
+            # Near 0 the value may come from cancellation, so allow the rounding of that at 1.
             if (below > _BENT * np.abs(y[1:-1]) + 100 * EPS * abs(value(direction))).any():
                 return True
     return False
@@ -54,7 +54,7 @@ def convex_root(A: Matrix, precision: float) -> Matrix | None:
     if exceeds(scaled, noise):
         return np.linalg.cholesky(scaled).T * units
     values, vectors = eigh(scaled)
-    # Dropping a positive eigenvalue can only lower a bound, so only rounding's own are dropped.
+    # Drop only eigenvalues that are rounding, since dropping others would weaken the bound.
     kept = values > eigenvalue_noise(len(units), 0.0)
     return (vectors[:, kept] * np.sqrt(values[kept])).T * units * (scaled != 0).any(axis=0)
 

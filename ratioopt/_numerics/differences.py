@@ -9,11 +9,11 @@ from ratioopt._core.arrays import EPS, Array, inner, norm
 from ratioopt._numerics.line_search import Space
 
 _STEP = EPS ** (1 / 3)  # balances truncation against rounding, on the variable's true scale
-_NEAR_ZERO = 1e-2  # of its unit, for a variable too near 0 to show its scale
+_NEAR_ZERO = 1e-2  # a variable below this share of its unit gets the step of one at that share
 _BENT = 1e-3  # a larger second difference, against the first, shows a step that is too long
 _FAINT = 1e-9  # a smaller change, against the value, has lost too many digits
 _RESCALING, _TRIES = 100.0, 4
-_LENGTHS = 1e-5, 1e-6, 1e-4, 1e-7, 1e-3  # in units; some are clear of both rounding and kinks
+_LENGTHS = 1e-5, 1e-6, 1e-4, 1e-7, 1e-3  # relative steps; some avoid both rounding and kinks
 _TOLERANCE = 1e-3  # a smaller error in a slope moves the optimum's ratio by about its square
 
 

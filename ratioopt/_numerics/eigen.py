@@ -15,7 +15,7 @@ _SLACKS = 10.0 ** np.arange(-12, -3)
 
 
 def lowest_directions(A: Array, B: Array, rank: int, decompose: Eigh = eigh) -> Array:
-    """Orthonormal columns W with tr W'(A + B)W < 0, if there are any, and far below where they can.
+    """Orthonormal columns W that make tr W'(A + B)W negative, if any do, and as low as possible.
 
     A single column minimises x'(A + B)x / |x'Bx| if B is semidefinite. That takes the same sign as
     the least eigenvalue, but solves a Rayleigh quotient in one step, whatever the units.
@@ -80,7 +80,8 @@ def _proved_bound(A: Array, B: Array, W: Array, ratio: float, slacks: Array) -> 
     """
     if not (bottom := inner(W, B @ W)) > 0:
         return None
-    rounding = EPS * inner(np.abs(W), np.abs(A) @ np.abs(W)) / bottom  # a ratio near 0 has it too
+    # A ratio near 0 still has the rounding of its terms.
+    rounding = EPS * inner(np.abs(W), np.abs(A) @ np.abs(W)) / bottom
     for bound in ratio - slacks * max(abs(ratio), rounding / slacks[0]):
         M, sizes = A - bound * B, np.abs(A.diagonal()) + np.abs(bound * B.diagonal())
         if W.shape[1] > 1:

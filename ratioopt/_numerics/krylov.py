@@ -72,7 +72,7 @@ def lobpcg(
 
 
 def with_missed_direction(multiply: Multiply, W: Array, margin: float) -> Array:
-    """W, or where a new search outside it finds a lower direction, the best of both.
+    """W, improved by a lower direction if a new search orthogonal to it finds one.
 
     LOBPCG can settle on an invariant subspace that is not the lowest, once an earlier matrix has
     removed every trace of the missing direction.
@@ -84,7 +84,7 @@ def with_missed_direction(multiply: Multiply, W: Array, margin: float) -> Array:
     probe, previous = probe / norm(probe), np.inf
 
     def outside(V: Array) -> Array:
-        """M, with W moved up to where the search begins."""
+        """M deflated: the eigenvalues on W are raised to the probe's first value."""
         within = W @ (W.T @ V)
         return orthogonal_part(multiply(V - within), W) + first * within
 

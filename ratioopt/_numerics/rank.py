@@ -8,7 +8,7 @@ from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
 from ratioopt._numerics.linalg import complement, eigh
 
-# In float64, what sums over many rows leave of an eigenvalue that should be 0, beside the largest.
+# Summing many rows in float64 can lift a zero eigenvalue to this share of the largest.
 ZERO_EIGENVALUE = 1e-13
 # A variance this small beside the largest is the rounding of a constant, not a feature's unit.
 ZERO_VARIANCE = 1e-28
@@ -135,7 +135,7 @@ def rescaled_basis(basis: Array, units: Array, noise: float) -> Array:
     elif (spread := units.max() / units.min()) <= EVEN_UNITS:
         V = _orthonormalised(V * units)
     else:
-        # Pivots go to large units, but at first so mildly that noise cannot become one.
+        # Pivoting prefers rows in large units, weakly at first so that noise is not chosen.
         for power, zero in ((math.log(EVEN_UNITS, spread), noise), (1.0, ZERO_EIGENVALUE)):
             pivots = qr((V * units**power).T, mode="r", pivoting=True)[1][:rank]
             pivots = pivots[np.argsort(units[pivots, 0])]

@@ -15,12 +15,12 @@ from ratioopt.forms import Subproblem
 from ratioopt.forms._surrogate import Surrogate
 from ratioopt.terms import Penalty, Term
 
-_ON_MANIFOLD = 1e-11  # a relative distance that is the rounding of a projection
+_ON_MANIFOLD = 1e-11  # a smaller relative distance is rounding in the projection
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A feasible x with its true ratio: all that the driver trusts."""
+    """A feasible x with its true ratio. The driver compares only these, never a solver's claims."""
 
     x: Array
     numerator: float
@@ -46,7 +46,7 @@ class Point:
         return self.sign * self.ratio if defined else math.inf
 
     def beats(self, other: "Point") -> bool:
-        """Where two ratios are both zero, the larger denominator separates better."""
+        """Whether its loss is lower. If both ratios are zero, the larger denominator wins."""
         if self.loss == other.loss == 0:
             return self.denominator > other.denominator
         return self.loss < other.loss
@@ -55,7 +55,7 @@ class Point:
 class Objective(ABC):
     """One ratio, a sum of ratios, or the worst ratio."""
 
-    start_factor: int = 1  # on the number of starts that a problem without its own is given
+    start_factor: int = 1  # multiplies the default number of starts
 
     def __init__(self, model: Model) -> None:
         self.model, self.domain, self.sign = model, model.domain, model.sign
@@ -77,7 +77,7 @@ class Objective(ABC):
         return self.surrogate(at).objective
 
     def improved(self, at: Point, candidate: Point) -> Point:
-        """What to make of the answer to the surrogate at a point."""
+        """The next iterate, given the solver's `candidate` for the surrogate at `at`."""
         return candidate
 
     def bound(self, at: Point, lower: float) -> float | None:

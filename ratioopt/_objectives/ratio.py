@@ -36,5 +36,5 @@ class Ratio(Objective):
             return False
         above, below = self.numerator.curvature, self.denominator.curvature
         wanted = ("convex", "concave") if self.sign > 0 else ("concave", "convex")
-        # A start's sign does not matter: the search asks again at the ratio's last sign.
+        # The sign of the ratio also matters, but the search checks that at the final point.
         return above in ("affine", wanted[0]) and below in ("affine", wanted[1])

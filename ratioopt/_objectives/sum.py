@@ -47,7 +47,7 @@ class SumOf(Several):
                 entries_of(self.ratios.below, len(g)),
             )
             bounds = Stack(map(_transform, tops, bottoms, f.tolist(), g.tolist(), loss.slopes < 0))
-            terms = weighted(bounds, loss.slopes)  # no cone holds `combine`, so this is its tangent
+            terms = weighted(bounds, loss.slopes)  # `combine` has no conic form: linearise
             if self._always:
                 bounded = Ratios(bounds, Stack([1.0]))
                 objective = Combined(bounded, self._combine, self.sign, loss.slopes, loss.levels)
@@ -58,7 +58,7 @@ class SumOf(Several):
         return self.subproblem(at, surrogate)
 
     def improved(self, at: Point, candidate: Point) -> Point:
-        """The best point along the step: a transform's are short, and a tangent's too long."""
+        """A line search, since the transform takes short steps and a linearisation overshoots."""
         if not self._transforms:
             return candidate
         best, step, gained = candidate, candidate.x - at.x, candidate.beats(at)

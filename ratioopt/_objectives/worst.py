@@ -48,7 +48,7 @@ class Worst(Several):
     def surrogate(self, at: Point) -> Subproblem:
         gaps = Max(self._gaps(at))
         f, g = self.ratios.parts(at.x)
-        # A ratio far from the worst counts as far as it must change to become the worst.
+        # A ratio gets less weight the further it is from being the worst.
         shares = abs(at.ratio) / (abs(at.ratio) + abs(f / g - at.ratio)) / g if at.ratio else 1 / g
         parts = weighted(self.ratios.above, shares), weighted(self.ratios.below, -at.ratio * shares)
         surrogate = Surrogate(gaps.expanded(), self.loss(at), 1.0, parts)

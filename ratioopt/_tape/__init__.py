@@ -22,6 +22,8 @@ to them, as ``c[:, None]`` does, and a constant without any is shared.
 for step i, or None if that is not affine. The matrix is dense or a CSR array, and is complex where
 the step is. ``tape.until(i)`` is the tape of step i alone.
 
+A function that fails on a symbol gets a second call, as the copy that `substitution.py` makes.
+
 ``convexity.Convexity(tape, limits)`` gives the curvature, range and cones of a tape on a set.
 """
 

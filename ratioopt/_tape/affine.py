@@ -62,7 +62,7 @@ class AffineForms:
 
     @cached_property
     def offsets(self) -> list[Array]:
-        """The value of each step where x is 0, and so is every step that is not linear."""
+        """The value of each step, with x and every step that is not linear set to 0."""
         values = [np.zeros(self.tape.steps[0].shape)]
         for step in self.tape.steps[1:]:
             if not step.operands:
@@ -136,7 +136,7 @@ def _derivative(tape: Tape, step: Step, i: int) -> Matrix:
 
 
 def slopes(tape: Tape, step: Step, i: int) -> Expression:
-    """The derivative of a linear step by its operand i, which is no matter of conjugates."""
+    """The derivative of a linear step by its operand i. The step must not conjugate."""
     name, shape = step.operation, step.shapes[i]
     rows, columns = positions(step.shape), positions(shape)
     entries: Array | float = 1.0

@@ -26,7 +26,7 @@ class NoCurvature(Exception):
 
 
 def _operands(c: Convexity, place: int) -> list[Expression]:
-    """Those of an elementwise step, broadcast."""
+    """The operands of an elementwise step, broadcast to its shape."""
     step = c.tape.steps[place]
     return [
         gathered(c.argument(i), np.broadcast_to(positions(shape), step.shape))
@@ -44,7 +44,7 @@ def _groups(c: Convexity, place: int) -> Array:
 
 
 def _real_groups(c: Convexity, place: int) -> tuple[Expression, int]:
-    """Those entries, with a complex one as two, and how many there are in a group."""
+    """The grouped entries, with a complex one as two real ones, and the size of a group."""
     (operand,), groups = c.tape.steps[place].operands, _groups(c, place)
     if c.tape.steps[operand].is_complex and c.forms.is_affine[operand]:
         parts = real_and_imaginary(gathered(c.step(operand), groups))
@@ -72,7 +72,7 @@ def _magnitudes(c: Convexity, z: Expression, name: str) -> Ends:
 
 def magnitude_power(c: Convexity, z: Expression, p: float, place: int | None = None) -> Expression:
     low, high = _magnitudes(c, z, f"the power {p:g}")
-    # The power is level where an entry that is a mere magnitude or positive part has its kink.
+    # A power above 1 of abs(u) or max(u, 0) has slope 0 at u = 0, which removes that kink.
     inner = [c.atoms[i] for i in c.owners[z.columns[z.columns >= c.forms.size]][:1]]
     alone = len(z.rows) == len(z) and not z.offset.any() and len(set(c.owners[z.columns])) == 1
     level = alone and inner and inner[0].kind in (("norms",), ("largest", "with 0"))

@@ -43,7 +43,7 @@ def norms(width: int, programme: Programme, z: Expression) -> Expression:
 
 
 def power(p: float, programme: Programme, z: Expression) -> Expression:
-    """Of the magnitude, if p is above 1."""
+    """z ** p, or abs(z) ** p if p is above 1."""
     t = _variables(programme, np.abs(programme.value(z)) ** p)
     if p > 1:
         _require(programme, _mean(1 / p), t, _ones(z), z)
@@ -55,7 +55,7 @@ def power(p: float, programme: Programme, z: Expression) -> Expression:
 
 
 def p_norms(p: float, groups: Array, count: int, programme: Programme, z: Expression) -> Expression:
-    """Of the entries of each of `count` groups."""
+    """The p-norm of the entries of each of `count` groups."""
     if p == 2 and count == 1 and len(z) > 1:
         return programme.norms(z)
     powers = np.abs(programme.value(z)) ** p
@@ -86,7 +86,7 @@ def _logarithm(programme: Programme, z: Expression) -> Expression:
 
 
 def exponential(low: Array, high: Array, programme: Programme, z: Expression) -> Expression:
-    """For z within these limits."""
+    """exp(z), for z within these limits."""
     narrow = high - low < _NARROW
     at = programme.value(z).clip(low, high)
     taylor = np.array([at, np.exp(at), np.exp(at), np.exp(low), high - low])
@@ -94,7 +94,7 @@ def exponential(low: Array, high: Array, programme: Programme, z: Expression) ->
 
 
 def logarithm(low: Array, high: Array, programme: Programme, z: Expression) -> Expression:
-    """For z within these limits."""
+    """log(z), for z within these limits."""
     narrow = high - low < _NARROW * low
     at = programme.value(z).clip(low, high)
     taylor = np.array([at, np.log(at), 1 / at, -1 / high**2, high - low])
@@ -108,7 +108,7 @@ def _unless_narrow(
     programme: Programme,
     z: Expression,
 ) -> Expression:
-    """An engine cannot resolve a nearly straight piece of the exponential cone.
+    """The cones, except on narrow ranges, where the curve is too straight for a solver to resolve.
 
     There a parabola stands in, which touches at the point and has the function's least bend. It
     only relaxes the programme, so bounds still hold, and a few solves make them tight.

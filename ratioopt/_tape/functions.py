@@ -55,13 +55,9 @@ def _powers(a: Symbol, exponents: Any) -> Symbol:
     return joined(parts).taken(np.argsort(order).reshape(positions.shape))
 
 
-def _unshaped(a: Symbol) -> Symbol:
-    return a.operand() if a.step.operation == "reshape" else a
-
-
 def _square(a: Symbol) -> Symbol:
     """The square of a magnitude or a norm has no kink."""
-    inner = _unshaped(a)
+    inner = a.unshaped()
     if inner.step.operation == "abs":
         return inner.operand().then("square").shaped(a.shape)
     if inner.step.operation == "norm":
@@ -71,7 +67,7 @@ def _square(a: Symbol) -> Symbol:
 
 def _as_norm(a: Symbol) -> Symbol | None:
     """The root of a sum of squares, in the form that has a subgradient at 0."""
-    total = _unshaped(a)
+    total = a.unshaped()
     if total.step.operation != "sum" or total.operand().step.operation != "square":
         return None
     return total.operand().operand().then("norm", total.step.parameter).shaped(a.shape)
@@ -171,7 +167,7 @@ def _along(name: str, a: Symbol, axis: int | None) -> Symbol:
 
 @implements(np.quantile)
 def _quantile(a: Symbol, q: Any, axis: int | None = None) -> Symbol:
-    """Between the two sorted entries around it."""
+    """Interpolated between two sorted entries, as NumPy does by default."""
     if not isinstance(a, Symbol) or np.ndim(q) or not 0 <= q <= 1:
         raise TypeError
     ordered, axis = np.sort(a, axis), axis or 0
@@ -221,7 +217,7 @@ def _swapaxes(a: Symbol, axis1: int, axis2: int) -> Symbol:
 
 
 def _rearranged(function: Callable[..., Any], a: Symbol, *args: Any, **options: Any) -> Any:
-    """What the function does to the entries' positions, where 0 stands for a zero that it adds."""
+    """Apply the function to the positions 1, 2, ... of the entries. A 0 is a zero that it added."""
 
     def taken(positions: Any) -> Symbol:
         source = a if positions.all() else joined([a, 0.0])

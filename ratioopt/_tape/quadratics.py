@@ -11,7 +11,7 @@ from ratioopt._numerics.definiteness import convex_root, is_semidefinite
 from ratioopt._numerics.linalg import dense
 from ratioopt._tape.affine import AffineForms, Matrix, positions
 
-_CANCELLED = 1e3 * EPS  # of the terms that complete a square: what is left is their rounding
+_CANCELLED = 1e3 * EPS  # a smaller remainder, after completing a square, is rounding
 
 
 class Form(NamedTuple):
@@ -40,7 +40,7 @@ def is_product(forms: AffineForms, place: int) -> bool:
 
 
 def quadratic_form(forms: AffineForms, weights: dict[int, Array]) -> Form | None:
-    """That of some products with `summands`' kind of weights, or None if it is too large."""
+    """The form of a weighted sum of product steps, or None if it is too large."""
     parts = []
     for place, weight in weights.items():
         step = forms.tape.steps[place]

@@ -11,7 +11,7 @@ from ratioopt._tape.tape import Tape, hashable
 
 # A longer tape comes from a loop over entries, and would take longer to read than to solve.
 _MOST_STEPS = 20_000
-# Once x is an array of objects, each product of two entries is a step, and a few must be enough.
+# Once x is an array of objects, each product of two entries is a step, so give up much sooner.
 MOST_BY_ENTRIES = 2000
 BY_ENTRIES = "it takes x apart into too many entries, as `pandas.Series(x)` does"
 _MOST_ENTRIES = 2**26  # of one array of data

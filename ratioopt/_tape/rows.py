@@ -7,7 +7,7 @@ from ratioopt._core.arrays import Array
 
 
 def composed(outer: Expression, inner: Expression) -> Expression:
-    """`outer`, of the entries of `inner`. Each row has each column once, and no zero."""
+    """`outer` applied to the entries of `inner`, with duplicates summed and zeros dropped."""
     order, counts = inner.rows.argsort(kind="stable"), np.bincount(inner.rows, minlength=len(inner))
     each = counts[outer.columns]
     left = np.repeat(np.arange(len(each)), each)
@@ -19,7 +19,7 @@ def composed(outer: Expression, inner: Expression) -> Expression:
 
 
 def merged(z: Expression) -> Expression:
-    """In the order of the rows, with each column once in a row, and no zero."""
+    """The same expression, sorted by row, with duplicates summed and zeros dropped."""
     width = z.columns.max(initial=0) + 1
     keys, values = z.rows * np.int64(width) + z.columns, z.values
     if not (keys[1:] > keys[:-1]).all():

@@ -41,7 +41,7 @@ class Sandwich(NamedTuple):
 
 
 def sandwiches(forms: AffineForms) -> dict[int, Sandwich]:
-    """By the place of each step that is one. Its offset is among those of the forms."""
+    """The steps that have this form, by their place. Their offsets are in `forms.offsets`."""
     found = {0: Sandwich("W")}
     for place, step in enumerate(forms.tape.steps):
         parts = [found.get(i, forms.tape.constant(i)) for i in step.operands]

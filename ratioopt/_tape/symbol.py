@@ -39,7 +39,7 @@ def _operator(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
 
 
 class Symbol:
-    """A step of a recorder. It is `shared` if, as an array, it might share memory with another."""
+    """A step of a recorder. It is `shared` if the real array might be a view, or have one."""
 
     __pandas_priority__ = 5000  # above a DataFrame's, which then leaves arithmetic to us
 
@@ -68,6 +68,10 @@ class Symbol:
     def operand(self) -> Symbol:
         return Symbol(self.recorder, self.step.operands[0])
 
+    def unshaped(self) -> Symbol:
+        """The step before a reshape, if this is one."""
+        return self.operand() if self.step.operation == "reshape" else self
+
     def viewed(self, view: Symbol) -> Symbol:
         self.shared = True
         return Symbol(self.recorder, view.place, shared=True)
@@ -80,7 +84,7 @@ class Symbol:
 
     def shaped(self, shape: tuple[int, ...]) -> Symbol:
         """The same entries in another shape, with no two reshapes in a row."""
-        place = self.step.operands[0] if self.step.operation == "reshape" else self.place
+        place = self.unshaped().place
         if self.recorder.steps[place].shape != shape:
             place = self.recorder.apply("reshape", (place,), shape=shape)
         return Symbol(self.recorder, place)
@@ -162,7 +166,7 @@ class Symbol:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         """Its entries as objects, which is what ``numpy.array`` makes of a list of symbols."""
-        # SciPy leaves a product to the other factor only if that seems to be no array.
+        # A sparse matrix defers to our `__rmatmul__` only if this returns a 0-d object array.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("scipy.sparse"):
             return np.array(None)
         if dtype not in (None, object):

@@ -118,7 +118,7 @@ class Tape:
         *,
         as_limit: bool = False,
     ) -> dict[int, Array]:
-        """Weights on one step, as weights on x and on the steps that they are not let `through`."""
+        """Pull weights back from step `start`, to x and to the steps that `through` rejects."""
         pulled = {start: np.zeros(values[start].shape) + np.asarray(weights)}
         for place, step, pull, targets in self._backward:
             if place not in pulled or (through and not through(step)):

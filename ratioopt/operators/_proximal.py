@@ -11,7 +11,7 @@ from ratioopt._core.errors import InputError
 from ratioopt._numerics.linalg import svd
 from ratioopt.registry import proximal
 
-_NEWTON_STEPS, _CONVERGED = 50, 1e-9  # the step after one this short would be below rounding
+_NEWTON_STEPS, _CONVERGED = 50, 1e-9  # a further step would be below rounding
 
 
 def _operand(v: ArrayLike, step: float) -> Array:

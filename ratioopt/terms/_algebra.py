@@ -1,4 +1,4 @@
-"""What a term gives, and sums and scalar multiples of terms."""
+"""The base class of terms, and their sums and scalar multiples."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ratioopt.domains import Domain
 from ratioopt.terms._region import Region
 from ratioopt.terms._tree import Curvature, Node, derived
 
-# A gradient, or (D, Z, w) for D.T @ diag(w) @ Z, put off so that terms on one X share a pass.
+# A gradient, or its factors (D, Z, w) in D.T @ diag(w) @ Z. Terms on one X then share one pass.
 Pullback = Array | tuple[Rows, Array, Array | None]
 # tr(x'Mx) + <c, x>, up to a constant. Either part may be absent.
 Model = tuple[LazyMatrix | Array | None, Array | None]
@@ -133,14 +133,14 @@ class Term(Node):
 
 
 class Composite(Term):
-    """A function of other terms, from which follows all that is known of it."""
+    """A function of other terms. Its curvature and smoothness follow from theirs."""
 
     _operands: Sequence[Term]
     _is_leaf = False
 
     @derived
     def curvature(self) -> Curvature:
-        """What the curvatures of its parts prove."""
+        """The curvature that follows from those of its parts."""
         return self._derived_curvature()
 
     @cached_property

@@ -38,7 +38,7 @@ class _Increasing(Penalty, ABC):
         return Penalty.smoothed(self if of is self.of else self._with([of]), x, smoothing)
 
     def _unit(self, x: Array) -> float:
-        """The value can be 0 or negative, so only the entries show a size."""
+        """The scale comes from the entries, since the value can be 0 or negative."""
         return norm(self.of(x)) or 1.0
 
 

@@ -22,7 +22,7 @@ from ratioopt.terms._algebra import Model, Pullback
 from ratioopt.terms._region import Region
 from ratioopt.terms._tree import Curvature, Node
 
-# A squared residual below this share of its row is rounding, whose root would be noise of 1e-8.
+# A squared residual below this share of its row counts as 0, or its root would be noise of 1e-8.
 _CANCELLED = 16 * EPS
 
 
@@ -61,7 +61,7 @@ class Map(Node, ABC):
         return Expression.of(self.jacobian(x), np.ravel(self(np.zeros(x.shape))))
 
     def _over(self, region: Region) -> Expression | None:
-        """The entries of z, if they are affine and at hand."""
+        """The entries of z as affine expressions, or None if that is impossible or costly."""
         local = self.affine and all(rows.points.local for rows in self._rows())
         return self._expression(Programme(region.centre)) if local else None
 
@@ -145,7 +145,7 @@ class _OfMatrix(Map, ABC):
         self._take(B, "B")
 
     def _take(self, A: Any, name: str) -> None:
-        # Complex x is solved in real terms made from the matrix, so then `rows` only checks it.
+        # A complex matrix is kept in `_given` and later made real. `rows` then only validates it.
         self._labels, self._row_labels = labels_of(A, 1), labels_of(A, 0)
         is_complex = isinstance(self, Linear) and holds_complex(A)
         A = np.array(wrapped(A, "A"), dtype=complex) if is_complex and not sparse.issparse(A) else A

@@ -1,4 +1,4 @@
-"""Terms of x as terms of the packed v, with as much of their structure as that leaves."""
+"""Terms of x, rewritten as terms of the packed real v. They keep what structure they can."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ from ratioopt.terms._tree import Node, leaves
 
 
 def packed(node: Node, packing: Packing, name: str) -> Any:
-    """The same function of v, or a refusal that calls it by `name`."""
+    """The same function of v. If there is none, the error calls the term by `name`."""
     if isinstance(node, Term | Stack):
         return _packed_terms(node, packing, name)
     assert isinstance(node, Map)
@@ -132,7 +132,7 @@ class _OnComplex(Penalty):
         return type(self.penalty) in (L1, L21)
 
     def conic(self, programme: Programme, z: Expression) -> Expression:
-        """A sum of magnitudes is one of the norms of real and imaginary parts together."""
+        """The magnitude of an entry is the norm of its real and imaginary parts."""
         index: Array = np.arange(len(z)).reshape(2, len(self.of(programme.point)) // 2, -1)
         index = index.reshape(2, -1).T if type(self.penalty) is L1 else index.swapaxes(0, 1)
         norms = programme.norms(z.placed(np.argsort(index.ravel()), len(z)), len(index))

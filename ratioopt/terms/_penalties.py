@@ -23,7 +23,7 @@ from ratioopt.terms._maps import Constant, Identity, Map, Residual
 from ratioopt.terms._region import Region
 from ratioopt.terms._tree import Curvature, derived
 
-# Smoothing this slight, relative to a term's unit, serves as none: it only picks a subgradient.
+# This much smoothing, relative to a term's scale, changes nothing but picks a subgradient.
 _SLIGHT = 1e-9
 # An interior point step on a semidefinite matrix of order k takes k^6 operations.
 _LARGEST_SEMIDEFINITE = 50
@@ -55,7 +55,7 @@ class Penalty(Term, ABC):
     _own_curvature: Curvature = "convex"
 
     def __init_subclass__(cls) -> None:
-        # A declared curvature is that in z, which the map may spoil.
+        # A subclass declares its curvature in z. That in x also depends on the map.
         if isinstance(declared := vars(cls).get("curvature"), str):
             cls._own_curvature, cls.curvature = declared, vars(Penalty)["curvature"]  # type: ignore[assignment,method-assign]
 
@@ -73,7 +73,7 @@ class Penalty(Term, ABC):
 
     @derived
     def curvature(self) -> Curvature:
-        """What follows in x from the penalty's own curvature, and its map's."""
+        """The curvature in x, from that of the penalty in z and that of its map."""
         return "affine" if isinstance(self.of, Constant) else self._derived_curvature()
 
     @property
@@ -85,10 +85,10 @@ class Penalty(Term, ABC):
         return other
 
     def _tested(self, domain: Domain) -> Self:
-        """Without a conic form, only its author's word says that it is convex, so test that."""
+        """Test the declared convexity numerically, unless a conic form proves it."""
         if self._has_conic() or self._own_curvature != "convex":
             return self
-        # A proof by tangent planes takes them from the prox.
+        # A certificate would need tangent planes, which come from the prox.
         if self.prox is None or (
             domain.convex and bends_down(self.value, self.of.output_shape(domain))
         ):
@@ -100,14 +100,14 @@ class Penalty(Term, ABC):
         """Return the penalty of the map's output `z`."""
 
     def _value_range(self, region: Region | None = None) -> tuple[float, float]:
-        # Not inherited, since a subclass may have another value.
+        # The flag is not inherited, since a subclass may override `value`.
         if not vars(type(self)).get("_nonnegative"):
             return super()._value_range()
         z = self.of._over(region) if region else None
         return 0.0, math.inf if region is None or z is None else self._largest(z, region)
 
     def _largest(self, z: Expression, region: Region) -> float:
-        """For a penalty that rises with the size of every entry of z."""
+        """An upper limit in the region, for a penalty that rises with every magnitude in z."""
         sizes = np.abs(region.ends(z)).max(axis=0).reshape(self.of(region.centre).shape)
         return self.value(sizes) if np.isfinite(sizes).all() else math.inf
 
@@ -241,7 +241,7 @@ class RowPenalty(Penalty):
         else:
             constant, varying = 0.0, self.of_norms(norms)
         if smoothing and norms.min() < smoothing:
-            # Short rows follow the majoriser that touches at the length `smoothing`.
+            # Rows shorter than `smoothing` take the quadratic that touches the penalty there.
             floored = self._floored(norms, smoothing)
             rise = (floored - norms) * (floored + norms)
             varying += self._drop(floored, norms, rise) - inner(self.row_weights(floored), rise)

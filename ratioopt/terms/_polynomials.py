@@ -79,7 +79,7 @@ class Quadratic(Term):
 
     @derived
     def curvature(self) -> Curvature:
-        """What the definiteness of A proves, at the precision that it came in."""
+        """From the definiteness of A, judged at the precision of the user's data."""
         return self._definiteness
 
     def _snapshot(self, order: list[int] | None) -> Self:

@@ -21,7 +21,7 @@ class Quotient(Composite):
         self.known: tuple[Array, Array] | None = None
 
     def _values(self, x: Array) -> tuple[float, float]:
-        if self._last is None or self._last[0] is not x:  # a gradient follows its value
+        if self._last is None or self._last[0] is not x:  # a gradient is asked after its value
             self._last = x, self.numerator.value_at(x), self.denominator.value_at(x)
         return self._last[1:]
 

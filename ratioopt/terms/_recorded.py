@@ -21,7 +21,7 @@ from ratioopt.terms._region import Region
 
 
 class Replayed(Differentiable):
-    """A method by its tape. A gradient follows its value, so the last x's steps are kept."""
+    """A method, evaluated by its tape. The last x's steps are kept for its gradient."""
 
     def __init__(self, tape: Tape, name: str) -> None:
         super().__init__(tape, name)
@@ -77,7 +77,7 @@ class Recorded(Function):
 
 
 class RecordedMap(Map):
-    """The argument of a penalty, where none of the other maps is."""
+    """A recorded argument of a penalty that matches no built-in map."""
 
     def __init__(self, name: str, tape: Tape) -> None:
         self.name, self.tape, self._replayed = name, tape, Replayed(tape, name)

@@ -1,4 +1,4 @@
-"""A box, and perhaps a ball, that hold a domain. The ranges of terms are worked out on it."""
+"""A box, and perhaps a ball, around a domain. The ranges of terms are worked out on it."""
 
 import math
 from dataclasses import dataclass

@@ -70,7 +70,7 @@ class Capped(_ConcaveInNorms):
         return min(super()._unit(x), self.cap)
 
     def _convex_parts(self) -> tuple[L21, "_Excess"]:
-        """It is the first less the second. They are kept, since solvers know terms by identity."""
+        """(a, b) with self = a - b. They are cached, since solvers identify terms by `id`."""
         parts = vars(self).get("_parts_of_cap")
         if not parts or parts[1].of is not self.of or parts[1].cap != self.cap:
             parts = vars(self)["_parts_of_cap"] = L21(self.of), _Excess(self.of, self.cap)
@@ -78,7 +78,7 @@ class Capped(_ConcaveInNorms):
 
 
 class _Excess(Penalty):
-    """The sum of what the row norms have above a cap."""
+    """The sum of max(norm - cap, 0) over the rows."""
 
     _nonnegative = True
 
@@ -109,7 +109,7 @@ class _Excess(Penalty):
 
 
 def with_convex_caps(terms: Sum, sign: float) -> Sum:
-    """The same sum, with each `Capped` that ``sign * terms`` subtracts as a difference.
+    """Write each `Capped` that ``sign * terms`` subtracts as a difference of convex terms.
 
     There its cap is a convex kink, on which optima lie, and which the solvers must see as one.
     """

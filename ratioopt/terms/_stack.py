@@ -41,7 +41,7 @@ class Stack(Map):
 
     @derived
     def affine(self) -> bool:
-        """Whether every entry is."""
+        """Whether every entry is affine."""
         return self._derived_curvature() == "affine"
 
     def __call__(self, x: Array) -> Array:

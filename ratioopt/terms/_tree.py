@@ -56,11 +56,11 @@ class Node:
         return sum(math.prod(rows.shape) for rows in self._own_rows())
 
     def _snapshot(self, order: list[int] | None) -> Self:
-        """Itself with nothing derived from its data, and those in this `order` of x's entries."""
+        """A copy without caches, whose data follow this `order` of x's entries."""
         return self
 
     def _tested(self, domain: Domain) -> Self:
-        """Itself, without a curvature that it is seen not to have."""
+        """The node, without its declared curvature if a numerical test refutes that."""
         return self
 
     def mismatch(self, domain: Domain) -> str | None:
@@ -124,7 +124,7 @@ class Node:
 
 
 def leaves(root: Node) -> list[tuple[float, Term]]:
-    """The terms of a tree that are no mere combinations, each with the sign that it enters with."""
+    """The terms of a tree that are not made of other terms, each with its sign in the whole."""
     return [(sign, node) for sign, node in root._nodes() if node._is_leaf]  # type: ignore[misc]
 
 
