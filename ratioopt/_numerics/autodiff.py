@@ -160,7 +160,7 @@ class Differenced(Differentiable):
         widths = np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)
         # A wide box may show the scale or be loose. From its root, the steps adapt to either.
         self._units = np.minimum(widths, np.sqrt(widths))
-        self._exact, self.is_approximate = method, False
+        self._exact, self._tried, self.is_approximate = method, False, False
 
     def __call__(self, x: Array) -> Any:
         return self.method(x)
@@ -169,7 +169,9 @@ class Differenced(Differentiable):
         if not self.is_approximate:
             try:
                 value, pull_back = self._exact.vjp(x)
-                pull_back(1.0)  # autograd may fail only here
+                if not self._tried:
+                    pull_back(1.0)  # autograd may fail only on the way back
+                    self._tried = True
                 return value, pull_back
             except Untraceable:
                 self.is_approximate = True
