@@ -195,6 +195,17 @@ def test_envelopment_is_certified_with_the_multipliers_of_its_programme():
         assert prices == pytest.approx(-truth.ineqlin.marginals, abs=1e-8)
 
 
+def test_a_cone_for_each_unit_is_built_without_a_solver(monkeypatch):
+    monkeypatch.setattr(engines, "run", None)
+    rows = np.array([[1.0, -2.0], [3.0, -4.0]])
+    cones = [Constrained(Box(0, np.inf, shape=2), LinearConstraint(rows, ub=0)) for _ in rows]
+    units = zip(rows, cones, strict=True)
+    results = solve_many(LinearFractional([y, 0], [0, -x], c, sense="max") for (y, x), c in units)
+    assert ratios(results) == pytest.approx([2 / 3, 1])
+    monkeypatch.undo()
+    assert (rows @ cones[0]._centre < 0).all()
+
+
 def test_capped_sharpe_ratios_meet_their_closed_form():
     def capped(cap):
         rows = LinearConstraint([[1, 1], [1, 0]], [1, -np.inf], [1, cap])

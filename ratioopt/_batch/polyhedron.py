@@ -97,7 +97,7 @@ class Polyhedron:
         """Whether these constraints are its own, or equal to them."""
 
         def arrays(of: Constraints) -> tuple[Array, ...]:
-            entries = of.matrix.data, of.matrix.indices, of.matrix.indptr
+            entries = of.rows.rows, of.rows.columns, of.rows.values
             return of.lower, of.upper, of.row_lower, of.row_upper, *entries
 
         return data is self.data or all(map(np.array_equal, arrays(data), arrays(self.data)))

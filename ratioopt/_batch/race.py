@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -91,7 +91,7 @@ def _nulled(family: Family, owners: Array, X: Array, trials: Array) -> Array:
     noise = np.exp(np.log(family.parts(origins)[1]).mean(axis=1))
     noise[~np.isfinite(noise)] = 0.0
     free = Boxes(origins[:1] - np.inf, origins[:1] + np.inf)
-    whole, Y = Interference(**vars(family) | {"sets": free}, noise=noise), X.copy()
+    whole, Y = Interference(**vars(replace(family, sets=free)), noise=noise), X.copy()
     for rows in _parts(family, len(X)):
         part, floors, small = whole.take(owners[rows]), noise[owners[rows]], X[rows]
         for _ in range(_MOST_SHRINKS):

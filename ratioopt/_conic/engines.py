@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ratioopt._conic.cones import Cone
+from ratioopt._conic.expression import Expression
 from ratioopt._core.arrays import Array
 from ratioopt._core.clock import seconds_left
 
@@ -98,8 +99,10 @@ def _clarabel(form: Standard) -> Answer:
     settings.direct_solve_method = "qdldl"  # its other one is no faster, and starts threads
     cones = [clarabel.ZeroConeT(form.equations), clarabel.NonnegativeConeT(form.inequalities)]
     cones += [each for cone, count in form.cones for each in [stated(cone)] * count]
-    P = np.triu(form.P) if isinstance(form.P, np.ndarray) else form.P  # a sparse one is diagonal
-    P = sparse.csc_array((len(form.c),) * 2 if P is None else P)
+    P, n = form.P, len(form.c)
+    if not sparse.issparse(P):  # a sparse one is diagonal, and of others it takes the upper half
+        halved = Expression.constant(np.zeros(n)) if P is None else Expression.of(np.tril(P))
+        P = halved.matrix(n).T
     # Its rows read b - A u, so u is -v.
     found = clarabel.DefaultSolver(P, -form.c, form.A, form.b, cones, settings).solve()
     outcome: Outcome = "solved"  # one that has stalled may still have come near enough

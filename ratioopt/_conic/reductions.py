@@ -65,7 +65,10 @@ class Squared:
             return None
         if np.count_nonzero(A.indices > start) < _DENSE * len(form.c) ** 2:
             return None
-        return cls(form, A[start + 1 :].toarray() / A.data[column][0], head, start)
+        tail, M = A.indices > start, np.zeros((cone.size - 1, len(form.c)))
+        columns = np.repeat(np.arange(len(form.c)), np.diff(A.indptr))
+        M[A.indices[tail] - start - 1, columns[tail]] = A.data[tail] / A.data[column][0]
+        return cls(form, M, head, start)
 
     def apply(self) -> Standard:
         form, start, P = self.form, self.start, self.M.T @ self.M
@@ -77,5 +80,5 @@ class Squared:
         v, image = answer.v.copy(), self.M @ answer.v
         v[self.head] = length = norm(image)
         price = self.form.c[self.head] / (length or math.inf)
-        cone = np.append(length, -image) / self.form.A[self.start, self.head]
+        cone = np.append(length, -image) / self.form.A.data[self.form.A.indptr[self.head]]
         return replace(answer, v=v, z=price * np.concatenate([answer.z, cone]))

@@ -125,7 +125,6 @@ def _current(domain: Any) -> Any:
     if inner is domain.domain and all(each.is_current() for each in sources_of(data)):
         return domain
     (other := copy.copy(domain))._state(inner, domain._start, Labels(domain._labels))
-    vars(other).pop("_units", None)
     return other
 
 

@@ -126,8 +126,22 @@ class Constrained(Domain):
         )
         self.convex = data.convex and not data.integer.any()
         self.compact = self.domain.compact or bool(np.isfinite(data.upper - data.lower).all())
+        for cached in "_feasible", "_units":  # this may be a copy of another set
+            vars(self).pop(cached, None)
         with np.errstate(all="ignore"):
-            self._feasible = self._first_point(given)
+            linear = not (data.nonlinear or data.integer.any()) and (data.lower <= data.upper).all()
+            if not (linear and given is None and data.contains(data.clip(np.zeros(data.n)))):
+                self._feasible = self._first_point(given)
+
+    @cached_property
+    def _feasible(self) -> Array:
+        """A point of the set, well inside it if it is convex. Many solves never ask for it.
+
+        It is found when the set is made, unless a point at hand shows that it is not empty.
+        """
+        with np.errstate(all="ignore"), suppress(InputError, NumericalError):
+            return self._first_point(None)
+        return self._constraint_data.clip(np.zeros(self._constraint_data.n))
 
     def _aligned(self, labels: Labels) -> Domain:
         limits = [labels_of(end, 0) for each in self.constraints for end in (each.lb, each.ub)]
@@ -135,7 +149,6 @@ class Constrained(Domain):
         if not labels.order(self._labels, "the domain") and not moves:
             return self
         (other := copy.copy(self))._state(self.domain, self._start, labels)
-        vars(other).pop("_units", None)
         return other
 
     def _multipliers(self, found: Multipliers) -> tuple[Array, ...] | None:
@@ -177,9 +190,8 @@ class Constrained(Domain):
         """
         if packed := self._packed:
             return packed.unpack(packed.domain.project(packed.pack(v)))
-        v = np.array(v, dtype=float).ravel()
         with np.errstate(all="ignore"):
-            found = self._nearest(v, np.full(len(v), np.abs(v - self._feasible).max() or 1.0))
+            found = self._nearest(np.array(v, dtype=float).ravel())
         return self._centre if found is None else found.reshape(self.shape)
 
     def random(self, rng: np.random.Generator) -> Array:
@@ -230,15 +242,17 @@ class Constrained(Domain):
     def _restored(self, found: Solution, data: Constraints) -> Array | None:
         return None if found.x is None else data.restored(found.x.ravel(), found.units.ravel())
 
-    def _nearest(self, v: Array, units: Array) -> Array | None:
-        """The nearest point, with each variable measured in its unit."""
+    def _nearest(self, v: Array, units: Array | None = None) -> Array | None:
+        """The nearest point, with each variable measured in its unit if those are given."""
         data = self._constraint_data
-        if (data.clip(v) == v).all() and data.violation(v) <= FEASIBLE:
+        if data.contains(v):
             return v
         within = self.domain.project(v.reshape(self.shape)).ravel()
         for guess in (v, within):
             if data.violation(guess) <= _NEARLY and (found := data.restored(guess)) is not None:
                 return found
+        if units is None:
+            units = np.full(len(v), np.abs(v - self._feasible).max() or 1.0)
         with suppress(NoConicForm):
             programme = self._programme(v, data)
             if not data.integer.any():

@@ -91,6 +91,8 @@ class Constraints:
 
     Attributes
     ----------
+    rows : Expression
+        ``matrix @ v``. The sparse matrix is built from it only if it is asked for, which is slow.
     stated : tuple
         Each constraint as it was given, from which those follow.
     integer : ndarray of bool
@@ -99,7 +101,7 @@ class Constraints:
 
     lower: Array
     upper: Array
-    matrix: sparse.csr_array
+    rows: Expression
     row_lower: Array
     row_upper: Array
     nonlinear: tuple[Nonlinear, ...]
@@ -111,7 +113,7 @@ class Constraints:
         cls, n: int, stated: Iterable[Between | Nonlinear] = (), integer: Array | None = None
     ) -> Self:
         """A row on one variable becomes its limit."""
-        z, low, high, kept, single, ends = _sorted_rows(stated := tuple(stated))
+        z, low, high, kept, single, ends = found = _sorted_rows(stated := tuple(stated))
         lower, upper = np.full(n, -np.inf), np.full(n, np.inf)
         np.maximum.at(lower, z.columns[single], ends[0])
         np.minimum.at(upper, z.columns[single], ends[1])
@@ -123,15 +125,20 @@ class Constraints:
             met = crossed & np.isclose(lower, upper, rtol=FEASIBLE, atol=0)  # but for rounding
             lower[met] = upper[met]
         nonlinear = tuple(each for each in stated if isinstance(each, Nonlinear))
-        rows = z.where(kept).matrix(n), low[kept], high[kept]
-        return cls(lower + 0.0, upper + 0.0, *rows, nonlinear, stated, integer)
+        rows = Expression(z.rows, z.columns, z.values, np.zeros(len(z))).where(kept)
+        new = cls(lower + 0.0, upper + 0.0, rows, low[kept], high[kept], nonlinear, stated, integer)
+        vars(new)["_sorted"] = found  # the multipliers need it again
+        return new
 
     @classmethod
     def within(
         cls, lower: Array, upper: Array, *more: Between | Nonlinear, integer: Array | None = None
     ) -> Self:
         limits = Between(Expression.identity(lower.size), lower.ravel(), upper.ravel())
-        return cls.of(lower.size, [limits, *more], integer)
+        if more or np.any(integer):
+            return cls.of(lower.size, [limits, *more], integer)
+        rows, none, whole = Expression.constant([]), np.empty(0), np.zeros(lower.size, dtype=bool)
+        return cls(lower.ravel() + 0.0, upper.ravel() + 0.0, rows, none, none, (), (limits,), whole)
 
     def multipliers(self, found: Multipliers) -> list[Array]:
         """For each stated constraint, from those of a programme on which they were imposed."""
@@ -165,9 +172,9 @@ class Constraints:
     @cached_property
     def is_simplex(self) -> bool:
         """Whether they say only that v is nonnegative, with a given positive sum."""
-        if self.nonlinear or self.matrix.shape[0] != 1 or self.lower.any() or self.integer.any():
+        if self.nonlinear or len(self.rows) != 1 or self.lower.any() or self.integer.any():
             return False
-        row, (low,), (high,) = self.matrix.toarray()[0], self.row_lower, self.row_upper
+        row, (low,), (high,) = self.rows.dense(self.n)[0], self.row_lower, self.row_upper
         if low != high or (row != row[0]).any() or not row[0]:
             return False
         return bool(0 < low / row[0] <= self.upper.min())
@@ -175,7 +182,7 @@ class Constraints:
     @cached_property
     def units(self) -> Array:
         """The size of each variable that the rows and limits suggest, or else 1."""
-        z, n = Expression.of(self.matrix, _finite_size(self.row_lower, self.row_upper)), self.n
+        z, n = self.rows + _finite_size(self.row_lower, self.row_upper), self.n
         units, size = equilibrate(z.homogenised(n), n)
         units = np.where(np.bincount(z.columns, minlength=n), size * units, np.inf)
         alone = np.nan_to_num(self.upper - self.lower, posinf=0.0)
@@ -189,8 +196,12 @@ class Constraints:
         return len(self.lower)
 
     @cached_property
+    def matrix(self) -> sparse.csr_array:
+        return self.rows.matrix(self.n)
+
+    @cached_property
     def _dense_if_small(self) -> Matrix:
-        return self.matrix.toarray() if np.prod(self.matrix.shape) <= DENSE_ENTRIES else self.matrix
+        return self.rows.dense(self.n) if len(self.rows) * self.n <= DENSE_ENTRIES else self.matrix
 
     @cached_property
     def _magnitudes(self) -> Matrix:
@@ -206,8 +217,8 @@ class Constraints:
 
     def values(self, v: Array) -> Array:
         """The value of each row, and then of each nonlinear constraint."""
-        rows = self._dense_if_small @ v
-        return np.concatenate([rows, *(each.function(v) for each in self.nonlinear)])
+        rows, curved = self._dense_if_small @ v, [each.function(v) for each in self.nonlinear]
+        return np.concatenate([rows, *curved]) if curved else rows
 
     def jacobian(self, v: Array, units: Array) -> Matrix:
         """The Jacobian of `values`: dense, unless it is large."""
@@ -255,6 +266,11 @@ class Constraints:
             )
         return float(max(outside.max(), shares.max(initial=0.0)))
 
+    def contains(self, v: Array) -> bool:
+        """Whether v is exactly within the limits, and meets the other constraints to rounding."""
+        outside = (self.clip(v) - v).any()  # an infinite entry gives NaN, which counts
+        return not outside and bool(self.excess(v)[1].max(initial=0.0) <= FEASIBLE)
+
     def is_inside(self, v: Array) -> bool:
         """Whether v is feasible, and on the edge of no inequality."""
         low, high = np.concatenate([self.sides, (self.lower, self.upper)], axis=1)
@@ -266,7 +282,7 @@ class Constraints:
         """The point nearest to v, in the units, that meets the linear equations."""
         if not (equal := self.row_lower == self.row_upper).any():
             return v
-        metric, misses = self.units * (self.lower < self.upper), self.matrix @ v - self.row_lower
+        metric, misses = self.units * (self.lower < self.upper), self.rows.at(v) - self.row_lower
         return v - least_norm(self._dense_if_small[equal], metric, misses[equal])
 
     def restored(self, v: Array, units: Array | None = None) -> Array | None:
@@ -309,7 +325,7 @@ class Constraints:
 
     def impose_linear(self, programme: Programme) -> None:
         programme.lower, programme.upper, programme.integer = self.lower, self.upper, self.integer
-        programme.require_between(Expression.of(self.matrix), self.row_lower, self.row_upper, ROWS)
+        programme.require_between(self.rows, self.row_lower, self.row_upper, ROWS)
 
 
 def _sorted_rows(

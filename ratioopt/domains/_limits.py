@@ -41,10 +41,9 @@ class Limits:
         if balls:
             rest = columns_where(z, left[z.columns]).least(data.lower, data.upper)
             least = np.fmax(least, on_balls + rest)
-        full = np.flatnonzero(np.diff(data.matrix.indptr) == data.n)[:_MOST_BUDGETS]
+        full = np.flatnonzero(np.bincount(data.rows.rows) == data.n)[:_MOST_BUDGETS]
         for i in full if np.isfinite(data.lower).all() else ():
-            row, own = np.zeros(data.n), slice(*data.matrix.indptr[i : i + 2])
-            row[data.matrix.indices[own]] = data.matrix.data[own]
+            (row,) = data.rows.where(np.arange(len(data.rows)) == i).dense(data.n)
             if row.min() > 0:
                 least = np.fmax(least, self._on_a_simplex(z, row, i))
         return least
@@ -62,7 +61,7 @@ class Limits:
     def are_nonnegative(self, z: Expression) -> bool:
         """By a linear programme for each, if there are rows that may prove it."""
         data = self.data
-        if data is None or not data.matrix.shape[0] or len(z) > _MOST_PROGRAMMES:
+        if data is None or not len(data.rows) or len(z) > _MOST_PROGRAMMES:
             return False
         data = replace(data, integer=data.integer & False)
         data.impose_linear(programme := Programme(data.clip(np.zeros(data.n))))

@@ -86,9 +86,9 @@ def _limits(given: Any, name: str, shape: tuple[int, ...], rows: Labels) -> tupl
     except ValueError as error:
         shapes = " and ".join(str(limit.shape) for limit in limits)
         raise InputError(f"The limits of {name} need the shape {shape}, not {shapes}.") from error
-    if np.isnan([low, high]).any():
-        raise InputError(f"A limit of {name} is NaN or None. Write np.inf where there is none.")
-    if not np.all((low <= high) & (low < np.inf) & (high > -np.inf)):
+    if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
+        if np.isnan([low, high]).any():
+            raise InputError(f"A limit of {name} is NaN or None. Write np.inf where there is none.")
         raise InputError(f"The feasible set is empty: a lower limit of {name} is above its upper.")
     return low, high
 
