@@ -31,6 +31,7 @@ Mu = float | Literal["auto"]
 # A right splitting may diverge at a small mu and crawl at a large one, so these are tried in turn.
 _PENALTIES = 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e5, 1e6
 _STIFF = 1e3, 1e5  # values of mu, in units of the curvature, at which sweeps follow the gradient
+_LAG = 0.1  # the share of its own move by which one side of a constraint may trail the other
 _DIVERGED = NumericalError, ProblemError, np.linalg.LinAlgError
 _STARTS = 3
 _WITNESSES = 2  # fixed points that are not stationary; one may be a saddle, or on a kink of g
@@ -106,15 +107,25 @@ def _opposes(objective: Objective, point: Point) -> bool:
     """
     curvature = objective.surrogate(point).scale / (norm(point.x) ** 2 or 1.0)
 
-    def g_after(ratio: float, mu: float) -> float:
+    def ends(ratio: float, mu: float) -> tuple[float, list[Array]]:
+        """g, and the two sides of each constraint."""
         splitting = _held(objective, ratio, point.x).split()
         *_, state = islice(_finite(sweeps(splitting, mu=mu)), _SWEEPS)
-        return objective.evaluate(state.x[splitting.answer]).denominator
+        sides = [
+            np.array(np.broadcast_arrays(c.left(state.x), c.right(state.x)))
+            for c in splitting.constraints.values()
+        ]
+        return objective.evaluate(state.x[splitting.answer]).denominator, sides
+
+    def opposes(mu: float) -> bool:
+        (g, sides), (other_g, other_sides) = ends(point.ratio, mu), ends(2 * point.ratio, mu)
+        # While one block lags behind another, g may move either way.
+        moves = map(np.subtract, other_sides, sides)
+        in_step = all(norm(left - right) <= _LAG * norm(left) for left, right in moves)
+        return in_step and np.sign(point.loss) * (other_g - g) < -FEASIBLE * g
 
     with suppress(*_DIVERGED):
-        mus = [each * curvature for each in _STIFF]
-        rises = (g_after(2 * point.ratio, mu) - g_after(point.ratio, mu) for mu in mus)
-        return all(np.sign(point.loss) * rise < -FEASIBLE * point.denominator for rise in rises)
+        return all(opposes(each * curvature) for each in _STIFF)
     return False
 
 
