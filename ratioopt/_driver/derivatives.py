@@ -28,7 +28,8 @@ def check_derivatives(objective: Objective, start: Point) -> None:
     if fault:
         raise ProblemError(
             f"{fault} If autograd derived it, rewrite the method without options such as `where=` "
-            "and `keepdims=`, which it can ignore, or give the gradient by hand."
+            "and `keepdims=`, which it can ignore, or give the gradient by hand. Differences need "
+            "a smooth method in double precision."
         )
 
 

@@ -40,6 +40,7 @@ from ratioopt.terms._packed import _OnComplex
 from ratioopt.terms._stack import Reciprocal, Sqrt
 
 _LACKING = {"arctan", "sort", "solve", "inv", "logdet", "det", "singular_values", "eigenvalues"}
+_LACKING |= {"erf", "erfc", "xlogx"}
 
 
 def _each(function: Callable[..., Formula], *arrays: Array) -> Array:
