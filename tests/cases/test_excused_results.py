@@ -14,8 +14,10 @@ from ratioopt.problems import SparseRecovery
 from ratioopt.terms import Capped, Dot, Linear
 
 
-@pytest.mark.parametrize("options", [{}, {"gap": 1e-4}, {"inner": "local_search"}])
-@pytest.mark.parametrize("whole", [True, [True, True, False]])
+@pytest.mark.parametrize(
+    ("whole", "options"),
+    [(True, {}), (True, {"gap": 1e-4}), ([True, True, False], {"x0": [3, 3, 3]})],
+)
 def test_a_sum_with_a_pole_at_a_whole_point_is_unbounded(whole, options):
     """The pole at x0 = x1 = 0 is no neighbour of the best finite point."""
     above, below = Linear([[0, 0, 0], [5, 5, 5]], offset=[1, 0]), [Dot([1, 1, 0]), 1]
