@@ -101,8 +101,8 @@ def _clarabel(form: Standard) -> Answer:
     cones += [each for cone, count in form.cones for each in [stated(cone)] * count]
     P, n = form.P, len(form.c)
     if not sparse.issparse(P):  # a sparse one is diagonal, and of others it takes the upper half
-        halved = Expression.constant(np.zeros(n)) if P is None else Expression.of(np.tril(P))
-        P = halved.matrix(n).T
+        half = Expression.of(np.zeros((n, 0)) if P is None else np.triu(P))
+        P = half.matrix(n, sparse.csc_array)
     # Its rows read b - A u, so u is -v.
     found = clarabel.DefaultSolver(P, -form.c, form.A, form.b, cones, settings).solve()
     outcome: Outcome = "solved"  # one that has stalled may still have come near enough

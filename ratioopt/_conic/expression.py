@@ -11,6 +11,8 @@ from scipy import sparse
 
 from ratioopt._core.arrays import Array
 
+_FEW = 5000  # entries, up to which sorting them is quicker than SciPy's conversion
+
 
 @dataclass(frozen=True, eq=False)
 class Expression:
@@ -110,13 +112,16 @@ class Expression:
             np.zeros(len(self)),
         )
 
-    def matrix(self, width: int) -> sparse.csr_array:
-        """Return the coefficients, shape (len(self), width)."""
-        shape, keys = (len(self), width), self.rows * width + self.columns
-        if (keys[1:] <= keys[:-1]).any():
-            return sparse.csr_array((self.values, (self.rows, self.columns)), shape=shape)
-        starts = np.searchsorted(self.rows, np.arange(len(self) + 1))  # this way is far quicker
-        return sparse.csr_array((self.values.copy(), self.columns.copy(), starts), shape=shape)
+    def matrix(self, width: int, layout: type = sparse.csr_array) -> sparse.csr_array:
+        """Return the coefficients, shape (len(self), width), in CSR or CSC `layout`."""
+        shape, by_rows = (len(self), width), layout is sparse.csr_array
+        major, minor = (self.rows, self.columns) if by_rows else (self.columns, self.rows)
+        if len(major) <= _FEW:
+            order = np.argsort(keys := major.astype(np.int64) * max(shape) + minor, kind="stable")
+            if np.diff(keys[order]).all():
+                starts = np.searchsorted(major[order], np.arange(shape[not by_rows] + 1))
+                return layout((self.values[order], minor[order], starts), shape=shape)
+        return layout((self.values, (self.rows, self.columns)), shape=shape)
 
     def dense(self, width: int) -> Array:
         """Return the coefficients as an ndarray."""

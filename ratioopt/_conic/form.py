@@ -90,9 +90,12 @@ class Form:
         sizes = abs(z).combined(np.abs(weights), self.width)
         for cone, rows in self.each_cone():
             heads[rows] = rows[:, :1] if cone.is_second_order else -1
-        if self.cones:
+        in_head = heads[z.rows] == z.rows
+        # Nothing cancels in a norm's cone, whose head has a variable of its own.
+        in_cones = np.bincount(z.columns[heads[z.rows] >= 0], minlength=self.width)
+        if (in_cones[z.columns[in_head]] > 1).any():
             keys = heads[z.rows] * self.width + z.columns
-            shared = np.isin(keys, keys[heads[z.rows] == z.rows])
+            shared = np.isin(keys, keys[in_head])
             (pairs, group), terms = (
                 np.unique(keys[shared], return_inverse=True),
                 (z.values * weights[z.rows])[shared],
@@ -153,7 +156,7 @@ class Form:
 
 def _summed(z: Expression, width: int) -> Expression:
     """With one entry for each row and column, and none that is zero."""
-    order = np.argsort(keys := z.rows * width + z.columns, kind="stable")
+    order = np.argsort(keys := z.rows.astype(np.int64) * width + z.columns, kind="stable")
     (firsts,), values = np.nonzero(np.diff(keys[order], prepend=-1)), z.values[order]
     if len(firsts) < len(values):
         values, sizes = np.add.reduceat(values, firsts), np.add.reduceat(np.abs(values), firsts)

@@ -180,8 +180,8 @@ class Scaling:
         """What the engine gets. `z` may be the scaled rows after a further change of variables."""
         form, z, width = self.form, z or self.factors * self.z, width or self.form.width
         last = z.rows == len(z) - 1
-        entries = z.values[~last], (z.rows[~last], z.columns[~last])
-        A, b = sparse.csc_array(entries, shape=(len(z) - 1, width)), z.offset[:-1]
+        rows = Expression(z.rows[~last], z.columns[~last], z.values[~last], z.offset[:-1])
+        A, b = rows.matrix(width, sparse.csc_array), rows.offset
         if (mixing := self._mixing) is not None:
             A, b = sparse.csc_array(mixing @ A), mixing @ b
         cones = [(Cone("power", c.size) if c.is_rotated else c, count) for c, count in form.cones]

@@ -137,7 +137,8 @@ def _check(problem: Problem) -> None:
         )
     if problem.autodiff not in tuple(LIBRARIES):
         raise ProblemError(
-            f'{name}.autodiff must be "autograd", "torch" or "jax", not {problem.autodiff!r}.'
+            f'{name}.autodiff must be "autograd", "differences", "torch" or "jax", '
+            f"not {problem.autodiff!r}."
         )
     if problem.sense not in ("min", "max"):
         raise ProblemError(f'{name}.sense must be "min" or "max", not {problem.sense!r}.')

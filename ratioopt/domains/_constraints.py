@@ -113,8 +113,10 @@ class Constraints:
         cls, n: int, stated: Iterable[Between | Nonlinear] = (), integer: Array | None = None
     ) -> Self:
         """A row on one variable becomes its limit."""
-        z, low, high, kept, single, ends = found = _sorted_rows(stated := tuple(stated))
-        lower, upper = np.full(n, -np.inf), np.full(n, np.inf)
+        lower, upper, stated = np.full(n, -np.inf), np.full(n, np.inf), tuple(stated)
+        if not stated and integer is None:
+            return cls._box(lower, upper, ())
+        z, low, high, kept, single, ends = found = _sorted_rows(stated)
         np.maximum.at(lower, z.columns[single], ends[0])
         np.minimum.at(upper, z.columns[single], ends[1])
         integer = np.zeros(n, dtype=bool) if integer is None else integer
@@ -137,8 +139,12 @@ class Constraints:
         limits = Between(Expression.identity(lower.size), lower.ravel(), upper.ravel())
         if more or np.any(integer):
             return cls.of(lower.size, [limits, *more], integer)
-        rows, none, whole = Expression.constant([]), np.empty(0), np.zeros(lower.size, dtype=bool)
-        return cls(lower.ravel() + 0.0, upper.ravel() + 0.0, rows, none, none, (), (limits,), whole)
+        return cls._box(lower.ravel() + 0.0, upper.ravel() + 0.0, (limits,))
+
+    @classmethod
+    def _box(cls, lower: Array, upper: Array, stated: tuple[Between, ...]) -> Self:
+        rows, none, whole = Expression.constant([]), np.empty(0), np.zeros(len(lower), dtype=bool)
+        return cls(lower, upper, rows, none, none, (), stated, whole)
 
     def multipliers(self, found: Multipliers) -> list[Array]:
         """For each stated constraint, from those of a programme on which they were imposed."""
