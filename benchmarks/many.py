@@ -213,17 +213,19 @@ def envelopment(inputs, outputs):
     rows = np.hstack([outputs, -inputs])
     made, used = np.hstack([outputs, 0 * inputs]), np.hstack([0 * outputs, inputs])
 
-    def problems():
-        weights = Constrained(Box(0, np.inf, shape=rows.shape[1]), LinearConstraint(rows, ub=0))
-        return [
-            LinearFractional(*each, weights, sense="max") for each in zip(made, used, strict=True)
-        ]
+    def weights():
+        return Constrained(Box(0, np.inf, shape=rows.shape[1]), LinearConstraint(rows, ub=0))
+
+    def problems(shared):
+        each = zip(made, used, strict=True)
+        return [LinearFractional(c, d, shared or weights(), sense="max") for c, d in each]
 
     def in_a_loop():
         zeros = np.zeros(len(rows))
         return [-linprog(-c, rows, zeros, [d], [1]).fun for c, d in zip(made, used, strict=True)]
 
-    report(f"DEA, {len(rows)} units", problems, in_a_loop)
+    report(f"DEA, {len(rows)} units", lambda: problems(weights()), in_a_loop)
+    report("  a domain each", lambda: problems(None), in_a_loop)
 
 
 def dea(rng, count):

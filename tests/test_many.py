@@ -158,6 +158,15 @@ def test_the_examination_passes_no_false_optimum(f, domain, x):
         assert not examine_all(family, X, X, 1e-10).optimal.any()
 
 
+def test_the_side_of_a_narrow_valley_is_no_optimum():
+    def valley(x):
+        return 1 + 1e8 * (x[1:] - x[:-1] ** 2) ** 2 + (0.7 - x[:-1]) ** 2
+
+    (result,) = solve_many([ratio(valley, lambda x: 1.0, Box(-2, 2, shape=2), "min", SumOfRatios)])
+    assert result.converged
+    assert result.ratio == pytest.approx(1, 1e-6)
+
+
 def test_a_start_on_a_saddle_is_left():
     problem = ratio(lambda x: 2 + x[0] ** 2 - x[1] ** 2, lambda x: 1.0, Box(-1, 1, shape=2), "min")
     assert solve_many([problem], x0=[0, 0])[0].ratio == pytest.approx(1)

@@ -20,7 +20,7 @@ from ratioopt._numerics.lbfgs import two_loops
 from ratioopt._numerics.line_search import ARMIJO
 
 POLISHING_MEMORY = 10  # pairs, for a descent that must reach a tight tolerance
-FAR, NEAR = 0.5, 1e-2  # the first step in units: from a start, and from near an optimum
+FAR, NEAR = 0.1, 1e-2  # the first step in units: from a start, and from near an optimum
 _LONGEST = 1e3  # step, in units
 _CUTS = 0.1, 0.5  # the least and the greatest factor on the step after a failed trial
 _GROWTH = 4.0  # of the step, while no positive curvature is met
@@ -90,7 +90,8 @@ def descend(
 
         cut = np.fmin(np.fmax(promised / (2 * (promised - gain)), _CUTS[0]), _CUTS[1])
         length = np.where(moves, 1.0, cut * np.minimum(length, _LONGEST / reach))
-        failed = np.where(moves, 0, failed + 1)
+        hopeless = (promised >= 0) & (promised <= EPS * np.abs(losses))
+        failed = np.where(moves, 0, np.where(hopeless, _STUCK, failed + 1))
         slow = np.where(moves, (slow + 1) * (gain <= tol * np.abs(losses)), slow)
         stays = np.flatnonzero(~moves)
         trial[stays], there[stays], reached[stays] = X[stays], G[stays], losses[stays]

@@ -39,7 +39,7 @@ class _Heat(NamedTuple):
     places: int
 
 
-_HEATS = _Heat(FAR, 1e-4, 150, 2), _Heat(NEAR, 1e-6, 100, 1)
+_HEATS = _Heat(FAR, 2e-4, 150, 2), _Heat(NEAR, 1e-6, 100, 1)
 
 
 @dataclass(frozen=True)

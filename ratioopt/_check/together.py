@@ -1,8 +1,8 @@
 """The evidence on many instances at once, with the meaning that it has for one.
 
-A row passes if it has a small first-order measure in its variables' own units, and if neither a
-descent from a perturbed point nor a walk along any variable finds a noticeably better ratio. What
-would take closer study, such as a plateau, a noisy denominator or a ray without end, does not pass.
+A row passes if its first-order measure is small, and no noticeably better ratio is found by
+descents from the point and from one beside it, or by walks along each variable. A plateau, a
+noisy denominator or an endless ray does not pass, and is left to the checker of a single solve.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ratioopt._batch.descent import POLISHING_MEMORY, descend
+from ratioopt._batch.descent import NEAR, POLISHING_MEMORY, descend
 from ratioopt._batch.family import Family
 from ratioopt._batch.polyhedron import Candidate
 from ratioopt._batch.sets import lengths
@@ -18,7 +18,7 @@ from ratioopt._batch.units import measure_units
 from ratioopt._check.certificate import Proof
 from ratioopt._check.neighbourhood import noticeable_gain, small_measure
 from ratioopt._check.resolution import _FALLING, _MOST_NOISE, _SAMPLES
-from ratioopt._check.stationarity import _PERTURBATION, _STEPS
+from ratioopt._check.stationarity import _FINE, _PERTURBATION, _STEPS
 from ratioopt._check.walk import _OUTGROWN, _STRIDES, _UNBLOCKED, _UPHILL
 from ratioopt._conic.duality import lower_bound
 from ratioopt._core.arrays import EPS, Array
@@ -36,8 +36,8 @@ class Evidences:
     escapes : ndarray
         A noticeably better point where one was found, and else the point itself.
     suspect : ndarray of bool
-        Whether the point may be near a pole or far on the way to infinity. Only a descent that has
-        seen it come there can tell, so none may start from it.
+        Whether the point may be near a pole or far on the way to infinity. A solve can only tell
+        that from the path, so the instance must begin again from its own starts.
     """
 
     measures: Array
@@ -63,6 +63,9 @@ def examine_all(family: Family, starts: Array, X: Array, tol: float) -> Evidence
 
     walks = _Walks(family, X, losses, units, noticeable)
     walks.offer(np.arange(len(X)), back.X, back.losses)
+    if tol <= _FINE:  # in a narrow valley the measure is small, but a descent still gains
+        onward = descend(family, X, units, trials=trials, memory=POLISHING_MEMORY, first_step=NEAR)
+        walks.offer(np.arange(len(X)), onward.X, onward.losses)
     for rays in (-units * slope, (X - starts) / units):
         walks.follow(rays[:, None])
     walks.follow((X / units)[:, None], may_be_level=_ignores_size(family, X, losses))
@@ -127,7 +130,7 @@ class _Walks:
 
 
 def _ignores_size(family: Family, X: Array, losses: Array) -> Array:
-    """Then the loss is as low at a small x as far out."""
+    """Whether shrinking x leaves the loss unchanged, so that a level ray is harmless."""
     inward = family.losses(family.sets.project(X / _OUTGROWN))
     return np.abs(inward - losses) <= FEASIBLE * np.abs(losses)
 
