@@ -314,3 +314,19 @@ def test_the_worst_of_many_rates_is_certified():
             return 1 + G[::-1] @ x
 
     assert solve(Fair()).certified
+
+
+def test_a_sum_with_a_denominator_that_is_negative_elsewhere_says_so():
+    class Partly(SumOfRatios):
+        domain = Box(0, 1, shape=2)
+
+        def numerator(self, x):
+            return x + 1
+
+        def denominator(self, x):
+            return x + np.array([-0.02, 1])
+
+    with pytest.warns(DataWarning, match="negative on a part"):
+        result = solve(Partly())
+    assert result.ratio == pytest.approx(2 / 0.98 + 1)
+    assert not result.certified

@@ -20,6 +20,7 @@ from ratioopt._core.result import Status
 from ratioopt._core.tolerances import GAP
 from ratioopt._objectives import Objective, Point
 from ratioopt._objectives.base import negative_denominator
+from ratioopt.terms import Map
 
 # Gains count relative to the ratio, but to no less than this share of an earlier ratio, or a
 # descent toward an optimum of 0 would never slow down.
@@ -205,16 +206,21 @@ def _standing(
     objective: Objective, best: Point, proof: Proof | None, meets: bool, known: Proof | None
 ) -> Proof | None:
     """The proof, unless the point beats it, or it rests on a sign that is not proved."""
-    if proof is None or (best.loss < best.sign * proof.bound and not meets):
+    model, below = objective.model, objective.model.denominator
+    if proof and best.loss < best.sign * proof.bound and not meets:
         return None
-    model, sign = objective.model, positivity(objective.model, best.x)
+    # Without a proof the sign is still worth a warning, where a linear programme can tell it.
+    affine = below.affine if isinstance(below, Map) else below.curvature == "affine"
+    if not (proof or (affine and objective.domain.compact)):
+        return None
+    sign = positivity(model, best.x)
     if sign.lowest is not None:
-        if sign.affine and (model.engine or (known and known.multipliers)):
+        if proof and sign.affine and (model.engine or (known and known.multipliers)):
             raise negative_denominator(model, sign.lowest)  # as its solver would have met it
         warn(
-            f"{model.name}.denominator is negative on a part of the domain, so the result cannot "
-            "be certified. Restrict the domain."
+            f"{model.name}.denominator is negative on a part of the domain. That part was not "
+            "searched, so the result cannot be certified. Restrict the domain."
         )
-    elif sign.proved or proof.multipliers is None:
+    elif proof and (sign.proved or proof.multipliers is None):
         return replace(proof, bound=best.sign * min(best.loss, best.sign * proof.bound))
     return None

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ratioopt._core.arrays import Array
-from ratioopt._core.errors import InputError
+from ratioopt._core.errors import InputError, warn
 from ratioopt._numerics.linalg import complement, eigh
 
 # Summing many rows in float64 can lift a zero eigenvalue to this share of the largest.
@@ -18,6 +18,17 @@ _PRINTED = 1e-5
 EVEN_UNITS = 100.0
 # Sinkhorn's iteration settles a full matrix in two or three rounds, and a sparse one well enough.
 _BALANCING_ROUNDS = 10
+
+
+def warn_of_tiny_features(tiny: Array) -> None:
+    """For features that were left out by `ZERO_VARIANCE`, and are not known to be rounding."""
+    if tiny.any():
+        warn(
+            f"Feature(s) {np.flatnonzero(tiny)[:5].tolist()} vary by under "
+            f"{math.sqrt(ZERO_VARIANCE):g} of the largest one's spread, as rounding does. They are "
+            "left out, so the result and any certificate hold only for the other features. Rescale "
+            "them if they are real, and otherwise drop them."
+        )
 
 
 def eigenvalue_noise(size: int, precision: float) -> float:

@@ -113,6 +113,22 @@ def test_an_indefinite_denominator_is_refused(kind, B):
         kind(np.eye(3), B, 1)
 
 
+@pytest.mark.parametrize("links", [0, 3, 100], ids=["matrices", "wide", "tall"])
+def test_a_feature_too_small_to_tell_from_rounding_is_named(links):
+    X, pairs = np.random.default_rng(0).normal(size=(400, 8)), np.arange(400).reshape(2, -1, 2)
+
+    def build(X):
+        if links:
+            return TraceRatio.from_links(X, *pairs[:, :links], 6 if links == 3 else 1)
+        return RayleighQuotient(np.cov(X[:200].T), np.cov(X[200:].T))
+
+    with pytest.warns(DataWarning, match=r"Feature\(s\) \[2\] vary by under 1e-14"):
+        build(X * np.r_[1e8, 1e8, 1e-9, np.full(5, 1e8)])
+    build(X * np.r_[1e6, 1e6, 1e-6, np.full(5, 1e6)])
+    if links:  # their offset shows that the last bits of a constant are rounding
+        build(np.c_[X, 1 + 2e-16 * np.sign(X[:, 0])])
+
+
 def test_cancellation_in_a_constant_feature_is_not_a_feature():
     X, y = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) % 2
     X[:, 0] += y

@@ -19,6 +19,7 @@ from ratioopt._numerics.rank import (
     range_basis,
     semidefinite_root,
     unit_diagonal,
+    warn_of_tiny_features,
 )
 from ratioopt._rows.quadratic import LazyMatrix
 from ratioopt.problems._subspace.span import Span
@@ -116,6 +117,7 @@ def _constant_features(A: Array, B: Array) -> Array:
     for M in (A, B) if small.any() else ():
         correlation = np.abs(unit_diagonal(M)[0][:, ~small]).max(axis=1, initial=0)
         centred |= (correlation > 0) & (correlation < _UNCORRELATED)
+    warn_of_tiny_features(small & smallest & ~centred & (A.any(axis=0) | B.any(axis=0)))
     return small & (smallest | centred)
 
 

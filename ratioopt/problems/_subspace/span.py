@@ -18,6 +18,7 @@ from ratioopt._numerics.rank import (
     range_basis,
     rescaled_basis,
     unit_diagonal,
+    warn_of_tiny_features,
 )
 from ratioopt._rows import Rows
 from ratioopt._rows.points import SMALL, SparsePoints
@@ -75,6 +76,8 @@ def find_span(A: Rows, B: Rows, *, rank: float = np.inf) -> Span | None:
         return _sparse_span(generators, forest_of(A), rank, level)
     D = np.vstack([rows.dense() for rows in generators])
     noise, units = noise * D.any(axis=0), np.linalg.norm(D, axis=0)
+    real = units > _ROUNDINGS * np.sqrt(count) * noise
+    warn_of_tiny_features(real & (units**2 <= ZERO_VARIANCE * units.max() ** 2))
     floor = np.maximum(count * noise**2, ZERO_VARIANCE * units.max() ** 2) / level
     units = np.where(units > 0, np.maximum(units, np.sqrt(floor)), units.max() or 1.0)
     even = units.max() <= EVEN_UNITS * units.min()
@@ -135,7 +138,10 @@ def _tall_span(A: Rows, B: Rows, few: Rows, rank: float, level: float, noise: Ar
     units = unit_diagonal(gram, np.maximum(gram.diagonal(), floor) * (gram.diagonal() > 0))[1]
     tied = null.shape[1] - shared.shape[1] >= rank
     range_of_A = range_basis(guess @ null, units, _tilt(level)) if tied else None
-    return Span.of(range_basis(guess @ shared, units, _tilt(level)), range_of_A)
+    basis = range_basis(guess @ shared, units, _tilt(level))
+    real = gram.diagonal() > few.shape[0] * (_ROUNDINGS * noise) ** 2
+    warn_of_tiny_features(real & ~basis.any(axis=1))
+    return Span.of(basis, range_of_A)
 
 
 def _grams_along(group: list[Rows], guess: Array, zeros: Array, few: int) -> list[Array]:
