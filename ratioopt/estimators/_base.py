@@ -31,6 +31,7 @@ from ratioopt.estimators._supervision import (
     as_triplets,
     given_links,
     supervise,
+    warn_if_at_odds,
 )
 from ratioopt.problems._subspace.span import find_span
 from ratioopt.solvers import Solver
@@ -113,6 +114,8 @@ class MetricLearner(Stored, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 f"is {'must_link' if must is None else 'cannot_link'}. Give class labels, "
                 f"triplets, or must_link{' and cannot_link' if plain else ''}."
             )
+        if y is not None and must and cannot:
+            warn_if_at_odds(y, must.pairs, cannot.pairs, n)
         labels = None if y is None or (must and cannot) else as_labels(y, n, self.unlabelled)
         self._fit(X, supervise(n, must, cannot, labels, self.n_links, rng, balance=not plain), rng)
         return self

@@ -22,6 +22,7 @@ _SPREAD_QUANTILE = 0.8  # of a column's nonzero deviations, so a fifth of them m
 # counts are judged alike in every unit.
 _FAR = 2.5001
 _SURELY_WILD = 4.0  # five deviations; a nearer cell may be genuine, and moves only part of the way
+_ORDINARY = 0.003  # the share of far cells that is no sign of damage: twice that of a Gaussian
 _HALFWAY = 0.5001  # how far another row must go toward a cell to agree with it
 _NEIGHBOURS, _WITNESSES = 10, 3  # wild cells of a few percent rarely agree three times in ten
 _AGREEING_SHARE = 1 / 3  # of the must-links into a tail; by chance it is the share of wild cells
@@ -50,6 +51,9 @@ class CellRepair:
     def of(cls, deviations: Matrix, must_link_ends: Iterable[list[Matrix]]) -> Self:
         spread = _spread(deviations)
         limits = np.tile(_FAR * spread, (2, 1))
+        # Moving the cells of an ordinary tail would blur a signal in a direction of small variance.
+        if len(_beyond(limits, deviations)[0]) < _ORDINARY * (deviations != 0).sum():
+            limits *= _SURELY_WILD / _FAR
         limits = np.maximum(limits, _shared_tails(limits, must_link_ends) / _HALFWAY)
         return cls(spread, limits, deviations[:: deviations.shape[0] // _REFERENCE_ROWS + 1])
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ratioopt._core.arrays import EPS, Array
 from ratioopt._core.errors import warn
-from ratioopt._core.inputs import as_links
+from ratioopt.estimators._supervision import as_pairs
 from ratioopt.problems._partitions.partition import Partition
 
 ROUNDING = 64 * EPS  # relative, of a sum of kernel values
@@ -47,7 +47,7 @@ def _numbered(links: ArrayLike | None, name: str, n: int) -> Array:
 def _as_pairs(links: ArrayLike | None, name: str, n: int) -> Array:
     if links is None or (isinstance(links, Sized) and len(links) == 0):
         return np.empty((0, 2), dtype=np.intp)
-    return as_links(links, name, n)
+    return as_pairs(links, name, n)
 
 
 def warn_of_identity(similarities: Array, norms: Array) -> None:

@@ -27,7 +27,9 @@ from ratioopt.estimators._blockwise import (
     some_rows,
 )
 from ratioopt.estimators._cells import CellRepair
-from ratioopt.estimators._supervision import Supervision
+from ratioopt.estimators._supervision import Links, Supervision
+from ratioopt.estimators._weak_directions import weak_directions
+from ratioopt.links import sample_links
 
 SAMPLE_ROWS = 2048  # they fix a median or a principal direction to a few percent
 OUTLYING_RADIUS = 4.0  # in median radii, which a Gaussian row of two features passes once in 65,000
@@ -266,13 +268,32 @@ class Conditioned:
         )
         return Embedding(Z, basis, self.links.among(self.used), self.dominated)
 
-    def principal_coordinates(self, dimension: int) -> Embedding:
-        """In at most `dimension` leading directions of the scaled features."""
+    def trial_links(self) -> tuple[Matrix, Supervision]:
+        """Repaired deviations of about as many rows as the sample has, and links among them."""
+        sample, links, sampled = self.sample, self.links, np.zeros(len(self.used), dtype=bool)
+        sampled[sample.rows] = True
+        if sampled[self.used].all():
+            return sample.deviations, links.among(sampled)
+        if links.classes is None or links.must.n_given:
+            return self.some_links(TRIAL_LINKS)
+        count = min(len(links.must), _LINKS_PER_DIRECTION * len(sample.rows))
+        must, cannot = sample_links(links.classes[sampled], count, count, balanced=True)
+        return sample.deviations, Supervision(Links.drawn(must), Links.drawn(cannot))
+
+    def principal_coordinates(self, dimension: int, *, widen: bool = False) -> Embedding:
+        """In at most `dimension` leading directions of the scaled features.
+
+        With `widen`, weaker directions join them where held-out links show a signal there.
+        """
         sample, scales = self.sample, self.scales
         share = self.used[sample.rows] / max(np.count_nonzero(self.used[sample.rows]), 1)
         mean = share @ sample.deviations
         scaled = scale_columns(sample.deviations, scales)
-        basis = scales[:, None] * _principal_directions(scaled, mean * scales, dimension)
+        basis = _principal_directions(scaled, mean * scales, dimension)
+        if widen and not self.links.shortfall and np.count_nonzero(scales) > dimension:
+            deviations, links = self.trial_links()
+            basis = np.c_[basis, weak_directions(scale_columns(deviations, scales), basis, links)]
+        basis = scales[:, None] * basis
         origin = mean @ basis
         embedding = self.embed(lambda deviations: deviations @ basis - origin, basis)
         if self.standard is None:

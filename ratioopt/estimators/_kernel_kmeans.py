@@ -44,6 +44,7 @@ from ratioopt.estimators._kernel_functions import (
     choose_origin,
     default_gamma,
 )
+from ratioopt.estimators._supervision import warn_if_at_odds
 from ratioopt.problems import KernelKMeans
 from ratioopt.problems._partitions.kernels import (
     GramKernel,
@@ -175,8 +176,8 @@ class OrthogonalKernelKMeans(
         ----------
         X : array_like or sparse matrix, shape (n_samples, n_features)
             Or the kernel matrix, of shape (n_samples, n_samples), if it is precomputed.
-        y : ignored
-            It is there for scikit-learn's pipelines.
+        y : array_like, shape (n_samples,), optional
+            Not used in the fit. Links that contradict it give a warning.
         sample_weight : array_like, shape (n_samples,), optional
             A row of weight 0 moves no centre, and takes the label of the nearest.
         must_link, cannot_link : array_like, shape (m, 2), optional
@@ -198,6 +199,9 @@ class OrthogonalKernelKMeans(
                 "positive weight. Lower n_clusters."
             )
         links = read_links(must_link, cannot_link, used)
+        if y is not None:
+            pairs = np.flatnonzero(used)[links[0]]
+            warn_if_at_odds(y, pairs[links[1]], pairs[~links[1]], len(used))
         if self.kernel == "precomputed":
             labels = self._fit_precomputed(X, weights, links, rng)
         else:

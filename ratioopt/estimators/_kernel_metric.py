@@ -1,6 +1,6 @@
 """The robust metric, learned in a kernel's feature space."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy, deepcopy
 from functools import partial
 from typing import Any, cast
@@ -29,19 +29,19 @@ from ratioopt.estimators._kernel_functions import NAMES, KernelFunction, default
 from ratioopt.estimators._metric import RobustMetricLearner
 from ratioopt.estimators._robust import STAGES, TASKS, RobustLearner, as_shrinkage
 from ratioopt.estimators._supervision import Supervision
-from ratioopt.estimators._whitening import LinkStatistics
+from ratioopt.estimators._whitening import TRIAL_SHRINKAGES, LinkStatistics, clearly_below
 from ratioopt.solvers import Solver
 
 _WITH_WIDTH = ("rbf", "laplacian", "chi2")
 _OF_SCALED_ROWS = ("rbf", "laplacian", "linear", "poly", "polynomial", "sigmoid")
 _WIDTHS = (1.2, 0.35, 3.0, 8.0, 25.0)  # gamma, in units of one over the median distance
-_TRIAL_SHRINKAGES = (0.03, 0.4)  # a light and a heavy one rank the widths as all six do
 _SCORE_NOISE = 0.15  # over the root of the number of links: what a width must gain on the first
 _DIRECTIONS = 150  # 100 scored less, and more cost time
 _SHARED = ("n_components", "shrinkage", "inner", "max_iter", "tol")  # with the linear learner
 _NARROW = 400  # features; dense rows then take no more room than their kernel values
 _CORE = 0.2  # of the mean squared radius; nearer the centre, a row's direction says little
 _CLEAR_GAIN = 0.6  # over the root of the number of links: two standard errors of a held-out score
+_POOR = 0.15  # a held-out error from which the linear learner is worth a try
 _EVEN_RANK = 0.3  # among random pairs; the must-links of a dominant class rank near 1/2
 _FARTHEST, _HEAVY = 0.1, 0.35  # shares of rows and of variance, too much for a Gaussian in a plane
 
@@ -49,6 +49,9 @@ _FARTHEST, _HEAVY = 0.1, 0.35  # shares of rows and of variance, too much for a 
 class _LinearRival(RobustMetricLearner):
     def _warn_of_overfitting(self, n_constant: int, dimension: int, rank: int) -> None:
         """The kernel learner gives no such warning."""
+
+    def _warn_of_no_signal(self, separation: float, links: Supervision) -> None:
+        """The kernel may still find one."""
 
 
 class KernelMetricLearner(RobustLearner):
@@ -63,10 +66,10 @@ class KernelMetricLearner(RobustLearner):
     $z / \sqrt{\lVert z \rVert^2 + r^2}$, with a small constant $r$. That draws the faint and the
     typical members of a class together, as spectral clustering does.
 
-    A bounded kernel cannot keep a class of most rows from being split, and a few links cannot
-    teach it to. So with fewer than 100 must-links and the default kernel and width, where such a
-    class is likely, the map is that of `RobustMetricLearner` unless held-out links clearly prefer
-    the kernel. Such a class also keeps the output off the sphere.
+    With the default kernel, width and task, the map is that of `RobustMetricLearner` in two cases.
+    One is where held-out links clearly prefer it, as for a signal of tiny variance. The other is
+    where fewer than 100 must-links suggest that one class holds most rows, which a kernel would
+    split.
 
     Parameters
     ----------
@@ -189,11 +192,16 @@ class KernelMetricLearner(RobustLearner):
             partial(copy(self)._lift, gamma=self.gamma_, basis=basis, centre=centre), basis
         )
         drawn = Sample.draw(X, links.linked(X.shape[0]), deepcopy(untouched))
-        if self._may_be_linear(data):
+        if self._may_be_linear(data, embedding):
             rival = _LinearRival(**{name: getattr(self, name) for name in _SHARED})
             columns, linear = rival._conditioned_map(X, links, untouched)
-            is_likely = data.dominated or _may_be_dominated(X, drawn, links, columns)
-            if is_likely and not _is_clearly_better(embedding, linear, rng):
+            if data.links.shortfall:
+                is_likely = data.dominated or _may_be_dominated(X, drawn, links, columns)
+                is_linear = is_likely and not _is_clearly_better(embedding, linear, rng)
+            else:
+                wanted = clearly_below(_error(embedding), data.links.must.effective_count)
+                is_linear = _error(linear, [rival.shrinkage_]) < wanted
+            if is_linear:
                 self._adopt(rival, columns)
                 return
         columns = self._padded(self._learn_in(embedding, STAGES, rng))
@@ -206,10 +214,12 @@ class KernelMetricLearner(RobustLearner):
             core = _CORE / (1 - links.shortfall) ** 2  # few links may miss such a class
             self._core = core * float(np.vdot(columns, scatter @ columns))
 
-    def _may_be_linear(self, data: Conditioned) -> bool:
+    def _may_be_linear(self, data: Conditioned, embedding: Embedding) -> bool:
         is_default = self.kernel == "rbf" and self.gamma is None and not self.kernel_params
         fits = (self.n_components or 0) <= data.X.shape[1]
-        return is_default and fits and self.task == "cluster" and data.links.shortfall > 0
+        if not (is_default and fits and self.task == "cluster"):
+            return False
+        return data.links.shortfall > 0 or _error(embedding) > _POOR
 
     def _adopt(self, linear: RobustMetricLearner, columns: Array) -> None:
         for name, value in vars(linear).items():
@@ -276,7 +286,7 @@ class KernelMetricLearner(RobustLearner):
             statistics = LinkStatistics(
                 self._lift(deviations, factor * usual, basis, centre), links
             )
-            scores.append(statistics.scores(_TRIAL_SHRINKAGES, np.random.default_rng(seed)).max())
+            scores.append(statistics.scores(TRIAL_SHRINKAGES, np.random.default_rng(seed)).max())
             if len(scores) == 1:
                 scores[0] += _SCORE_NOISE / np.sqrt(links.must.effective_count)
             if max(scores) >= 1:  # no width can beat it
@@ -296,10 +306,16 @@ def _may_be_dominated(X: Matrix, sample: Sample, links: Supervision, columns: Ar
     return is_heavy and sample.rank(X, links.must.pairs, sample.standardiser()) > _EVEN_RANK
 
 
+def _error(embedding: Embedding, shrinkages: Sequence[float] = TRIAL_SHRINKAGES) -> float:
+    """The chance that a held-out must-link is longer than a cannot-link."""
+    statistics = LinkStatistics(embedding.Z, embedding.links)
+    return 1 - statistics.scores(shrinkages, np.random.default_rng(0)).max()
+
+
 def _is_clearly_better(one: Embedding, other: Embedding, rng: np.random.Generator) -> bool:
     """By the separation of held-out links."""
     first, second = (
-        LinkStatistics(each.Z, each.links).scores(_TRIAL_SHRINKAGES, deepcopy(rng)).max()
+        LinkStatistics(each.Z, each.links).scores(TRIAL_SHRINKAGES, deepcopy(rng)).max()
         for each in (one, other)
     )
     return bool(first - second > _CLEAR_GAIN / np.sqrt(one.links.must.effective_count))

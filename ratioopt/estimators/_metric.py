@@ -144,7 +144,7 @@ class RobustMetricLearner(RobustLearner, LinearMetric):
         stages = _as_stages(self.stages)
         data = Conditioned.of(X, links, rng, trim="trim" in stages, scale="scale" in stages)
         dimension = affordable_dimension(X.shape[1], data.links, _DIRECTIONS, self.n_components)
-        embedding, self.outliers_ = data.principal_coordinates(dimension), data.outliers
+        embedding, self.outliers_ = data.principal_coordinates(dimension, widen=True), data.outliers
         return embedding.basis @ self._learn_in(embedding, stages, rng), embedding
 
     @classmethod
@@ -158,7 +158,7 @@ def suggest_rank(X: Matrix, links: Supervision, rng: np.random.Generator) -> int
     data = Conditioned.of(X, links, rng, trim=True, scale=True)
     dimension = affordable_dimension(X.shape[1], data.links, _DIRECTIONS, None)
     embedding = data.principal_coordinates(dimension)
-    shrinkage = LinkStatistics(embedding.Z, embedding.links).best_shrinkage(rng)
+    shrinkage = LinkStatistics(embedding.Z, embedding.links).best_shrinkage(rng)[0]
     return global_whitening(embedding.Z, embedding.links, shrinkage).rank()
 
 

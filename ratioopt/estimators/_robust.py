@@ -19,8 +19,9 @@ from ratioopt.estimators._blockwise import (
     map_rows,
 )
 from ratioopt.estimators._conditioning import Embedding
+from ratioopt.estimators._dominant import around_dominant_class
 from ratioopt.estimators._neighbours import local_links, local_whitening, with_prior
-from ratioopt.estimators._supervision import Supervision
+from ratioopt.estimators._supervision import ENOUGH_LINKS, SPLIT_ROWS, Supervision
 from ratioopt.estimators._whitening import LinkStatistics, Whitening, global_whitening
 from ratioopt.problems import L21Metric
 from ratioopt.problems._subspace.differences import check_some_differ
@@ -30,12 +31,12 @@ TASKS = ("cluster", "neighbours")
 _LEAST_WEIGHT = 0.01  # of a direction that was asked for, relative to the strongest
 _NO_WEIGHT = 1e-4  # relative to that least weight; such a column changes no distance
 _HUBER = 2.0  # in median lengths: Huber's constant, 1.35 deviations, where there is one direction
+_SEPARATION_NOISE = 1.0  # over the root of the number of links: 2.5 standard errors
 _TOL = 1e-4  # far below the sampling noise of the links
 _LOCAL_SHRINKAGE = 0.3  # k-NN scored alike from 0.05 to 0.6, so held-out links need not choose
 # The variance of the unlearned coordinates in a blend, relative to that of the learned ones.
 _UNLEARNED = 0.4
 _IF_SKEWED = 3.0  # the same for standardised features, as long tails mislead a few links
-_UNSTRETCHED = 0.1  # the weight left to directions in which a few cannot-links happen not to vary
 
 
 class RobustLearner(MetricLearner):
@@ -56,7 +57,8 @@ class RobustLearner(MetricLearner):
             links = local_links(Z, links, rng)
             shrinkage = _LOCAL_SHRINKAGE if shrinkage is None else shrinkage
         elif shrinkage is None:
-            shrinkage = LinkStatistics(Z, links).best_shrinkage(rng, self._shrinkage_odds)
+            shrinkage, score = LinkStatistics(Z, links).best_shrinkage(rng, self._shrinkage_odds)
+            self._warn_of_no_signal(score, links)
         self.shrinkage_, whiten = shrinkage, local_whitening if local else global_whitening
         whitening = whiten(Z, links, shrinkage)
         weigh = "weigh" in stages
@@ -78,12 +80,24 @@ class RobustLearner(MetricLearner):
                 share = _IF_SKEWED * embedding.skewed * shortfall**2
                 columns = _blended(Z, columns, share, embedding.standardised)
                 if embedding.dominated and not local:
-                    columns = _stretched(Z, embedding.links, columns)
+                    columns = around_dominant_class(Z, embedding.links, columns)
             else:
                 W = self._solve_whitened(Z, links, whitening, rng)
                 columns = _weighted(whitening.within(W), asked=True)
         self._report_links(Z, embedding.links, columns)
         return columns
+
+    def _warn_of_no_signal(self, separation: float, links: Supervision) -> None:
+        """Links that point at the wrong rows look like this. Too few links cannot show it."""
+        count = min(links.must.effective_count, links.cannot.effective_count)
+        if not links.must.n_given or count < ENOUGH_LINKS:
+            return
+        if separation < 0.5 + _SEPARATION_NOISE / np.sqrt(count):
+            warn(
+                "The learned metric parts held-out links hardly better than chance. Check that the "
+                "links are positions in this X, and not in another order of its rows. "
+                f"{SPLIT_ROWS} If they are right, give more links or fewer features."
+            )
 
     def _warn_of_overfitting(self, n_constant: int, dimension: int, rank: int) -> None:
         if n_constant >= rank and self.result_.ratio > 0:  # at 0, the problem has warned
@@ -147,13 +161,6 @@ def _blended(Z: Matrix, columns: Array, share: float, other: Array | None = None
     unit = np.vdot(metric, scatter) / max(np.vdot(other, scatter), TINY) or 1.0
     values, axes = eigh(metric + share * unit * other)
     return (axes * np.sqrt(np.maximum(values, 0)))[:, ::-1]
-
-
-def _stretched(Z: Matrix, links: Supervision, columns: Array) -> Array:
-    """The map drawn out along the cannot-links, or k-means would rather split a dominant class."""
-    scatter = links.differences(Z)[1].gram(links.cannot.shares)
-    values, axes = eigh(columns.T @ scatter @ columns)
-    return (columns @ axes * np.sqrt(values / max(values[-1], TINY) + _UNSTRETCHED))[:, ::-1]
 
 
 def _weighted(whitening: Whitening, *, asked: bool = False, damp: bool = False) -> Array:

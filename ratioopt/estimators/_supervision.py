@@ -21,9 +21,10 @@ ENOUGH_LINKS = 100  # from here on, the links alone gave the better metric in th
 _LINKS_PER_ROW = 5  # more would mostly repeat what the same rows have said
 _LINK_RANGE = 1000, 100_000  # a small set gives all its pairs, and a large one stays quick
 _UNEVEN = 2  # below this ratio of class sizes, a uniform draw is fair, and it repeats no link
-_SPLIT_ROWS = "Links cannot follow a split of the rows: cross-validate them by PairClassifier."
+SPLIT_ROWS = "Links cannot follow a split of the rows: cross-validate them by PairClassifier."
 _TURN_OFF = "If -1 is a class, pass unlabelled=None."
 _BIN = "Cut a continuous target into bins, as by pandas.qcut(y, 5, labels=False)."
+_AT_ODDS = 0.1  # the share of links that contradict y, beyond which they are not just noisy
 _FEW_VALUES = 20  # up to so many, fractional labels such as half stars are taken as classes
 
 
@@ -124,6 +125,11 @@ class Supervision:
         must, cannot = (k.take(~k.touching(dropped)) for k in (self.must, self.cannot))
         return Supervision(must, cannot, self.classes)
 
+    def touching(self, rows: Array) -> "Supervision":
+        """The links that `without` leaves out."""
+        must, cannot = (k.take(k.touching(rows)) for k in (self.must, self.cannot))
+        return Supervision(must, cannot, self.classes)
+
     def among(self, kept: Array) -> "Supervision":
         """The same links, into ``X[kept]``."""
         if kept.all():
@@ -147,7 +153,7 @@ def given_links(
     """The caller's links of one kind, checked, and then `more`; or None where there are none."""
     if pairs is None and weights is not None:
         raise InputError(f"{kind}_weights has one weight a link, so it needs {kind}_link too.")
-    parts = [] if pairs is None else [_as_pairs(pairs, f"{kind}_link", n_rows)]
+    parts = [] if pairs is None else [as_pairs(pairs, f"{kind}_link", n_rows)]
     if not (parts := parts + ([] if more is None else [more])):
         return None
     links = np.vstack(parts)
@@ -160,13 +166,36 @@ def given_links(
     return given.take(proper) if proper.any() else given
 
 
-def _as_pairs(pairs: ArrayLike, name: str, n_rows: int) -> Array:
+def as_pairs(pairs: ArrayLike, name: str, n_rows: int) -> Array:
     try:
         return as_links(pairs, name, n_rows)
     except InputError as error:
         if "out of range" in str(error):
-            raise InputError(f"{error} {_SPLIT_ROWS}") from None
+            raise InputError(f"{error} {SPLIT_ROWS}") from None
         raise
+
+
+def warn_if_at_odds(y: ArrayLike, must: Array, cannot: Array, n_rows: int) -> None:
+    """Cross-validation splits X and y but not the links, which then contradict y.
+
+    Links of a finer or a coarser grouping than y contradict it in one kind only.
+    """
+    if not len(must) or not len(cannot):
+        return
+    try:
+        classes = as_classes(y, "y")
+    except InputError:  # y is not used, so it may be any target
+        return
+    if len(classes) != n_rows:
+        return
+    ends = [classes[pairs] for pairs in (must, cannot)]
+    alike = [np.equal(*kind[(kind != UNLABELLED).all(axis=1)].T) for kind in ends]
+    if all(map(len, alike)) and min(1 - alike[0].mean(), alike[1].mean()) > _AT_ODDS:
+        warn(
+            f"The links contradict y: {1 - alike[0].mean():.0%} of the must-links join different "
+            f"labels, and {alike[1].mean():.0%} of the cannot-links join equal ones. The fit "
+            f"follows the links. Check that they are positions in this X. {SPLIT_ROWS}"
+        )
 
 
 def as_triplets(triplets: ArrayLike, n_rows: int) -> list[Array]:

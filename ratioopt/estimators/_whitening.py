@@ -18,6 +18,10 @@ from ratioopt._rows import as_rows
 from ratioopt.estimators._supervision import Supervision
 
 SHRINKAGES = (0.003, 0.03, 0.13, 0.4, 0.7, 0.9)  # their odds grow about fourfold
+TRIAL_SHRINKAGES = (0.03, 0.4)  # a light and a heavy one rank two embeddings as all six do
+_LEAST_SHRINKAGE = 1e-8  # for a signal in a direction of tiny variance, which the others drown
+_LESS_ERROR = 0.25  # the share of wrongly ordered links that a riskier choice must put right
+SIGNIFICANT = 3.0  # standard errors, which the best of several trials seldom gains by chance
 FULL_WEIGHT = 4.0  # the signal, in noise levels, from which a direction counts in full
 _ASKED_WEIGHT = 0.25  # the same for a direction that the caller asked for, as small classes need
 _SATURATION = 10.0  # in within-class variances; classes that far apart need no more room
@@ -96,6 +100,19 @@ class HeldOut:
     differences: list[Array]
     weights: list[Array]
 
+    @classmethod
+    def of(cls, Z: Array, links: Supervision, rows: Array) -> Self:
+        kinds = [kind.take(kind.touching(rows)) for kind in (links.must, links.cannot)]
+        pairs = [kind.pairs for kind in kinds]
+        return cls(
+            rows, pairs, [Z[p[:, 0]] - Z[p[:, 1]] for p in pairs], [k.weights for k in kinds]
+        )
+
+    def score(self, whitening: Whitening) -> float:
+        """The separation, with each direction weighted by its evidence."""
+        evidence = whitening.evidence()
+        return self.separation((whitening.directions * np.sqrt(evidence))[:, evidence > 0])
+
     def separation(self, columns: Array) -> float:
         """The chance that a must-link is shorter than a cannot-link: the area under the ROC."""
         short, long = (squared_row_norms(D @ columns) for D in self.differences)
@@ -142,20 +159,28 @@ class LinkStatistics:
 
     def scores(self, shrinkages: Sequence[float], rng: np.random.Generator) -> Array:
         """The held-out separation under each shrinkage."""
-        scores = np.zeros(len(shrinkages))
+        scores = []
         for training, held_out in self.folds(rng):
             whitenings = map(self.scatters(training[0]).whiten, shrinkages)
-            for i, whitening in enumerate(whitenings):
-                evidence = whitening.evidence()
-                columns = (whitening.directions * np.sqrt(evidence))[:, evidence > 0]
-                scores[i] += held_out.separation(columns) / _FOLDS
-        return scores.round(9)
+            scores.append([held_out.score(whitening) for whitening in whitenings])
+        return np.mean(scores, axis=0).round(9) if scores else np.zeros(len(shrinkages))
 
-    def best_shrinkage(self, rng: np.random.Generator, odds: float = 0.5) -> float:
-        """The one of best score, with its odds times `odds`: a fold has about half of the links."""
+    def best_shrinkage(self, rng: np.random.Generator, odds: float = 0.5) -> tuple[float, float]:
+        """The one of best score, and that score.
+
+        Its odds are multiplied by `odds`, because a fold has only about half of the links.
+        """
+        unshrunk, *scores = self.scores((_LEAST_SHRINKAGE, *SHRINKAGES), rng)
         # Where the links cannot tell, assume the least about them.
-        best = max(zip(self.scores(SHRINKAGES, rng), SHRINKAGES, strict=True))[1]
-        return odds * best / (odds * best + 1 - best)
+        score, best = max(zip(scores, SHRINKAGES, strict=True))
+        if 1 - unshrunk < clearly_below(1 - score, self.links.must.effective_count):
+            return _LEAST_SHRINKAGE, unshrunk
+        return odds * best / (odds * best + 1 - best), score
+
+
+def clearly_below(error: float, n_links: float) -> float:
+    """The held-out error, one less the separation, that would be a clear gain on `error`."""
+    return error - max(_LESS_ERROR * error, float(np.sqrt(error * (1 - error) / n_links)))
 
 
 def global_whitening(Z: Matrix, links: Supervision, shrinkage: float) -> Whitening:
