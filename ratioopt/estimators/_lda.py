@@ -39,8 +39,8 @@ class TraceRatioLDA(LinearMetric):
     shrinkage : None, "auto" or float
         From 0 to 1: how far the must-link scatter is drawn toward the multiple of the identity
         with the same trace. Without it, features that hardly vary can take the whole projection.
-        ``"auto"`` chooses by held-out rows, and takes none where any would do harm, as it often
-        does in mixed units. With shrinkage, the solve is within the 512 leading principal
+        ``"auto"`` chooses by held-out rows, and takes none without a clear gain, as is usual in
+        mixed units. With shrinkage, the solve is within the 512 leading principal
         directions.
     n_links : int, optional
         How many links of each kind to sample from labels. The default is five for each labelled

@@ -6,10 +6,10 @@ itself, because principal coordinates lose those features to rounding.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from sklearn.metrics import pairwise_distances_argmin
+from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from ratioopt._core.arrays import Array
 from ratioopt._core.errors import InputError
@@ -19,15 +19,15 @@ from ratioopt.estimators._blockwise import read_rows
 from ratioopt.estimators._conditioning import Conditioned, Embedding, subtract
 from ratioopt.estimators._interrupts import solve_within_fit
 from ratioopt.estimators._supervision import Supervision
-from ratioopt.estimators._whitening import HeldOut, LinkStatistics
+from ratioopt.estimators._whitening import SIGNIFICANT, HeldOut, LinkStatistics
 from ratioopt.problems import TraceRatio
 from ratioopt.problems._subspace.quadratic import Scatter
 from ratioopt.problems._subspace.span import find_span
 
 # Orthonormal columns cannot scale a weak direction down, so heavy shrinkage is often the best.
 _SHRINKAGES = (0.01, 0.1, 0.5, 0.9, 0.99)
-_NO_LOSS = 0.005  # of a held-out score, which a fold's links fix no better
-_CLEAR_GAIN = 0.3  # over the root of the number of rows: about a standard error of the scores
+_NEIGHBOURS = 5  # their vote is far less noisy than the nearest one's
+_TIE = 1e-6  # distances this close are equal, whatever the rounding
 
 
 class VettedTraceRatio(TraceRatio):
@@ -54,7 +54,7 @@ def shrunk(A: Array, B: Array, shrinkage: float, rank: int) -> TraceRatio:
 def best_shrinkage(
     data: Conditioned, embedding: Embedding, rank: int, rng: np.random.Generator
 ) -> float:
-    """The one that gains most on no shrinkage and loses in no score, or 0 without a clear gain."""
+    """The one that surely gains most on no shrinkage, or 0 without a clear gain."""
     statistics, folds = LinkStatistics(embedding.Z, embedding.links), []
     differences = data.links.differences(data.X)
     for training, held_out in statistics.folds(rng):
@@ -64,13 +64,14 @@ def best_shrinkage(
             maps = [embedding.basis @ result.x for result in solves]
             plain = solve_within_fit(_unshrunk(differences, data.links, training, rank), rng=rng)
             folds.append(_scores([plain.x, *maps], data, held_out))
-    if not folds:
+    if not any(len(weights) for _, weights in folds):
         return 0.0
-    scores = np.mean(folds, axis=0).round(9)
-    gains = scores[1:] - scores[0]
-    merits = np.where((gains >= -_NO_LOSS).all(axis=1), gains.sum(axis=1), -np.inf)
-    merit, shrinkage = max(zip(merits, _SHRINKAGES, strict=True))
-    return shrinkage if merit > _CLEAR_GAIN / np.sqrt(embedding.Z.shape[0]) else 0.0
+    scores, weights = (np.hstack(parts) for parts in zip(*folds, strict=True))
+    shares, gains = weights / weights.sum(), scores[1:] - scores[0]
+    means = gains @ shares
+    merits = means - SIGNIFICANT * np.sqrt((gains - means[:, None]) ** 2 @ shares**2)
+    merit, shrinkage = max(zip(merits.round(9), _SHRINKAGES, strict=True))
+    return shrinkage if merit > 0 else 0.0
 
 
 def _unshrunk(
@@ -88,28 +89,38 @@ def _unshrunk(
         return VettedTraceRatio(Scatter.of(A), Scatter.of(B), span.dimension)
 
 
-def _scores(maps: list[Array], data: Conditioned, held_out: HeldOut) -> list[list[float]]:
-    """For each map, how well it parts the links and, given labels, how well 1-NN then does.
+def _scores(maps: list[Array], data: Conditioned, held_out: HeldOut) -> tuple[Array, Array]:
+    """Under each map a score for each held-out row, or else link, and the weights of those.
 
-    One strong direction can part most links, while it hides what tells near rows apart.
+    Both look at near rows. One strong direction can part most links, and yet mix up neighbours.
     """
     ends = np.unique(np.vstack(held_out.pairs))
-    rows, pairs = np.flatnonzero(data.used)[ends], [ends.searchsorted(p) for p in held_out.pairs]
-    deviations, scores = subtract(read_rows(data.X, rows), data.sample.median), []
-    for W in maps:
-        Z = deviations @ W
-        images = [Z[kind[:, 0]] - Z[kind[:, 1]] for kind in pairs]
-        scores.append([replace(held_out, differences=images).separation(np.eye(Z.shape[1]))])
-        if data.links.classes is not None:
-            scores[-1].append(_recall(Z, data.links.classes[rows], held_out.rows[ends]))
-    return scores
-
-
-def _recall(Z: Array, classes: Array, held: Array) -> float:
-    """The mean over the classes of how often a held row's nearest other row is of its class."""
-    queries, gallery = (rows & (classes != UNLABELLED) for rows in (held, ~held))
+    rows = np.flatnonzero(data.used)[ends]
+    deviations = subtract(read_rows(data.X, rows), data.sample.median)
+    if data.links.classes is None:
+        pairs = ends.searchsorted(np.vstack(held_out.pairs))
+        must, cannot = held_out.weights
+        signs = np.repeat([-1, 1], [len(must), len(cannot)])
+        scores = np.array([signs * _log_ranks(deviations @ W, pairs) for W in maps])
+        return scores, np.r_[must / must.sum(), cannot / cannot.sum()]
+    labels, held = data.links.classes[rows], held_out.rows[ends]
+    queries, gallery = (side & (labels != UNLABELLED) for side in (held, ~held))
     if not queries.any() or not gallery.any():
-        return 0.0
-    found = classes[gallery][pairwise_distances_argmin(Z[queries], Z[gallery])]
-    truth = classes[queries]
-    return float(np.average(found == truth, weights=1 / np.bincount(truth)[truth]))
+        return np.empty((len(maps), 0)), np.empty(0)
+    scores = np.array([_purity(deviations @ W, labels, queries, gallery) for W in maps])
+    sizes = np.bincount(labels[queries])[labels[queries]]
+    return scores, 1 / np.sqrt(sizes)  # rare classes matter, but their scores are noisy
+
+
+def _log_ranks(Z: Array, pairs: Array) -> Array:
+    """The log of each link's rank among the distances from its first end."""
+    distances = cdist(Z[pairs[:, 0]], Z)
+    lengths = distances[np.arange(len(pairs)), pairs[:, 1], None]
+    return np.log((distances <= (1 + _TIE) * lengths).sum(axis=1))
+
+
+def _purity(Z: Array, labels: Array, queries: Array, gallery: Array) -> Array:
+    """For each query, the share of its nearest gallery rows that are of its class."""
+    search = NearestNeighbors(n_neighbors=min(_NEIGHBOURS, gallery.sum())).fit(Z[gallery])
+    found = labels[gallery][search.kneighbors(Z[queries], return_distance=False)]
+    return (found == labels[queries, None]).mean(axis=1)
