@@ -25,7 +25,7 @@ _LONGEST = 1e3  # step, in units
 _CUTS = 0.1, 0.5  # the least and the greatest factor on the step after a failed trial
 _GROWTH = 4.0  # of the step, while no positive curvature is met
 _FORGET = 3  # after so many failed trials in succession, a row drops its pairs
-_STUCK = 14  # and after so many it stops, since only rounding is left
+_STUCK = 14  # and after so many it stops
 _SLOW = 3  # a row stops after so many successive steps with a small gain
 _RETURNED = 1e-2  # a measure is only small if it is also below this share of its peak
 _DROPPED = 0.2  # finished rows are removed once they are this share of the batch
@@ -50,7 +50,10 @@ def descend(
     small: float = 0.0,
     tol: float = EPS,
 ) -> Ends:
-    """Go on until the measure is `small`, or a few steps each gain less than the share `tol`."""
+    """Descend until the first-order measure is `small`, or the relative gains fall below `tol`.
+
+    `trials` limits the evaluations, of all rows or of each.
+    """
     ends = Ends(X.copy(), np.full(len(X), np.inf))
     rows, live, squares = np.arange(len(X)), np.ones(len(X), dtype=bool), units**2 + 0 * X
     losses, G = family.losses_and_gradients(X)
@@ -90,7 +93,7 @@ def descend(
 
         cut = np.fmin(np.fmax(promised / (2 * (promised - gain)), _CUTS[0]), _CUTS[1])
         length = np.where(moves, 1.0, cut * np.minimum(length, _LONGEST / reach))
-        hopeless = (promised >= 0) & (promised <= EPS * np.abs(losses))
+        hopeless = (promised >= 0) & (promised <= EPS * np.abs(losses))  # only rounding is left
         failed = np.where(moves, 0, np.where(hopeless, _STUCK, failed + 1))
         slow = np.where(moves, (slow + 1) * (gain <= tol * np.abs(losses)), slow)
         stays = np.flatnonzero(~moves)

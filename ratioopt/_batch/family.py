@@ -16,9 +16,9 @@ from ratioopt._tape import Step, Tape, record
 from ratioopt._tape.tape import hashable
 from ratioopt.terms import Map
 
-# Gradients alone do not come to rest where these are not smooth, and optima often lie there.
+# Optima often lie on the kinks of these operations, where a gradient method does not converge.
 _KINKED = {"maximum", "minimum", "max", "sort", "singular_values", "eigenvalues"}
-_MOST_VARIABLES = 500  # each is walked along
+_MOST_VARIABLES = 500  # the checker walks along each, which would take too long with more
 _MOST_ENTRIES = 2**18  # that an evaluation of one row reads and writes
 _BATCH_ENTRIES = 2**22  # the same, for all rows
 _VECTORS = 40  # of the size of x, that a descent keeps for each row
@@ -69,7 +69,7 @@ class Member:
 
 
 def _tape(model: Model, name: str) -> Tape | None:
-    """That of a method, or one for a number or for affine terms."""
+    """The tape of a method, or a new one for a number or for affine terms."""
     if name in model.recordings:
         return model.tape(name)
     part, zero = getattr(model, name), np.zeros(model.domain.shape)
@@ -118,7 +118,7 @@ class Replay:
 
 
 def _joined(*parts: Replay) -> Replay:
-    """Their results end to end. What they have in common is evaluated once."""
+    """One tape that concatenates their results, and evaluates their common steps once."""
     steps, constants, ones, ends = [parts[0].tape.steps[0]], list[Array](), list[Array](), []
     known: dict[Hashable, int] = {}
 
@@ -263,5 +263,5 @@ class Interference(Family):
 
 
 def _summed_like(weights: Array, part: Array) -> Array:
-    """One numerator or denominator may stand for all."""
+    """The weights in the shape of a part, which may be one value that all the ratios share."""
     return weights if weights.shape == part.shape else weights.sum(axis=1, keepdims=True)

@@ -13,7 +13,7 @@ from ratioopt._batch.sets import Boxes, Sets, Simplices, lengths
 from ratioopt._batch.units import measure_units
 from ratioopt._core.arrays import Array
 
-# Starts for each instance: (most variables, how many). A count, so that runs repeat.
+# (most variables, starts for each instance). A fixed count, unlike a time, makes runs repeatable.
 _STARTS = (50, 8), (500, 12)
 _WITH_VERTICES = 4  # times as many on a box or a simplex, where many vertices are local optima
 _SIZES = np.array([1.0, 1.0, 1e-2, 1.0, 1e2, 1e-4])  # of starts along a variable without limits
@@ -26,7 +26,7 @@ _QUADRATIC = 0.1  # interference below this share of the noise is nearly a quadr
 _SHRINK, _MOST_SHRINKS = 4.0, 12  # together they lower the interference by 140 dB
 _MEMORY = 4
 _POLISHING = 500  # trials
-# A smaller `max_iter` is meant to bind, and a batch has no outer iterations.
+# A batch has no outer iterations to count, so a problem with a smaller `max_iter` is solved alone.
 LEAST_ITER = 100
 
 
@@ -51,7 +51,7 @@ class Winners:
 
 
 def drawn_starts(sets: Sets, rng: np.random.Generator, factor: int = 1) -> Array:
-    """Those of a single instance that names none, or `factor` times as many."""
+    """The random starts of one instance, `factor` times as many as a batch gives it."""
     is_open = np.isinf(sets.extent)
     count = next(count for most, count in _STARTS if is_open.size <= most)
     X = sets.draw(

@@ -33,7 +33,7 @@ class Cone:
 
     @property
     def order(self) -> int:
-        """That of a semidefinite matrix."""
+        """The number of rows of a semidefinite matrix."""
         return math.isqrt(2 * self.size)
 
     @property
@@ -59,7 +59,7 @@ class Cone:
             return z - np.outer(np.linalg.eigvalsh(matrices)[:, 0].clip(max=0), i == j)
         if self.kind == "exponential":
             u, v, w = z[:, 0].clip(max=0), z[:, 1], z[:, 2].clip(0)
-            # Either v or w can be raised. The one that changes by the smaller share is.
+            # Either v or w can be raised. Raise the one that changes by the smaller share.
             least_v = np.where(u < 0, u * (1 + np.log((w + TINY) / (TINY - u))), 0.0)
             least_w = np.where(u < 0, -u * np.exp(v / np.minimum(u, -TINY) - 1), w)
             by_w = (u < 0) & ((least_w - w) * np.abs(v) < (least_v - v) * w)

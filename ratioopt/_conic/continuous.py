@@ -70,8 +70,8 @@ def solve_form(scaling: Scaling, here: Array, size: float, engine: str) -> Found
         best = min(tried, key=lambda one: (one.value, one.outcome != "solved"))
         proof = max(tried, key=lambda one: one.lower)
         best = replace(best, lower=proof.lower, z=proof.z)
-        # A ratio of the wrong sign has no minimum, and a subproblem need not have one. But a limit
-        # may only have faded.
+        # A ratio of the wrong sign is infeasible, and a subproblem may really be unbounded. But
+        # "unbounded" is not believed if a limit was too far away for the engine to see.
         hopeless = found.outcome == "infeasible" and form.denominator is not None
         if found.outcome == "unbounded":
             widths = widths_of(*form.limits)

@@ -33,7 +33,7 @@ _HIGHS = {
     "mip_abs_gap": 0.0,
 }
 _CVXPY = {name: {"eps_abs": 1e-9, "eps_rel": 1e-9} for name in ("SCS", "OSQP")}
-_LONG = 50_000  # entries, with which a solve may be worth interrupting
+_LONG = 50_000  # entries; a larger solve may be slow, so Ctrl-C must be able to stop it
 _PIVOTS = 20  # for each row and column; a solve that takes more is cycling
 _LEAST_TIME = 0.25  # seconds that an engine always gets, so that even max_time=0 has a point
 
@@ -96,11 +96,11 @@ def _clarabel(form: Standard) -> Answer:
     settings.verbose, settings.time_limit = False, _seconds()
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _CLARABEL_TOL
     settings.equilibrate_enable = settings.chordal_decomposition_enable = False
-    settings.direct_solve_method = "qdldl"  # its other one is no faster, and starts threads
+    settings.direct_solve_method = "qdldl"  # the alternative is no faster, and starts threads
     cones = [clarabel.ZeroConeT(form.equations), clarabel.NonnegativeConeT(form.inequalities)]
     cones += [each for cone, count in form.cones for each in [stated(cone)] * count]
     P, n = form.P, len(form.c)
-    if not sparse.issparse(P):  # a sparse one is diagonal, and of others it takes the upper half
+    if not sparse.issparse(P):  # Clarabel takes the upper triangle; a sparse P is diagonal
         half = Expression.of(np.zeros((n, 0)) if P is None else np.triu(P))
         P = half.matrix(n, sparse.csc_array)
     # Its rows read b - A u, so u is -v.

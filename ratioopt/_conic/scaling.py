@@ -17,7 +17,7 @@ from ratioopt._core.arrays import TINY, Array
 # Geometric means undo any units, within a pass on a dense matrix and a few on a sparse one.
 _MEAN_PASSES = 4
 _BALANCING_PASSES = 24  # the sides of a power cone take their units from one another
-# Means are misled by entries that are nearly zero, which Ruiz's passes on the largest then mend.
+# Tiny entries mislead the means, so a few of Ruiz's passes, on the largest entries, follow.
 _LARGEST_PASSES = 3
 _NOISE = 1e-9  # a variable with no larger share of any row is 0 to an engine
 

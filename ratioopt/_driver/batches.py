@@ -23,14 +23,14 @@ from ratioopt._model import Model, model_of
 from ratioopt._objectives import Point
 from ratioopt._tape.tape import hashable
 
-MOST_INSTANCES = 256  # that wait; more would share a batch's overhead no better
-_POLISHED = 0.1  # of the measure that passes: the last digits cost a batch little
+MOST_INSTANCES = 256  # waiting at once; a larger batch is no faster for each
+_POLISHED = 0.1  # of the largest measure that the checker accepts, to leave a margin
 _ROUNDS = 3  # of polishing and examining, each from the better point that the last one found
 
 
 @dataclass(frozen=True)
 class _Entry:
-    """The last `drawn` of its starts are not the user's."""
+    """An instance that waits. The last `drawn` of its starts are ours, and the rest the user's."""
 
     job: Job
     member: Member
@@ -40,7 +40,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class _End:
-    """An instance after its batch. A `suspect` one has to begin again. `spent` is its share."""
+    """An instance after its batch. `spent` is in seconds. A `suspect` one must begin again."""
 
     entry: _Entry
     start: Step
@@ -54,7 +54,7 @@ class _End:
 class Batches:
     def __init__(self) -> None:
         self._waiting: dict[Hashable, list[_Entry]] = {}
-        self._load = 0.0  # as a share of what may wait
+        self._load = 0.0  # the share of the memory and of MOST_INSTANCES that is taken
 
     @property
     def are_full(self) -> bool:
@@ -69,7 +69,7 @@ class Batches:
         given = [] if draws else list(model.starts(rng)) if job.x0 is None else [job.x0]
         given += [model.domain.random(rng) for _ in range(job.options.restarts)]
         odd = any(np.shape(x) != model.domain.shape or np.iscomplexobj(x) for x in given)
-        if odd or not (given or draws):  # alone, it is told what is wrong
+        if odd or not (given or draws):  # a single solve raises the error that names the fault
             return False
         starts = (
             [member.sets.project(np.array(given, float).reshape(len(given), -1))] if given else []
@@ -81,7 +81,7 @@ class Batches:
         return True
 
     def finish(self) -> Iterator[Finished]:
-        """In order, so that all before a bad instance are finished."""
+        """Solve all that wait, in order, so that those before a bad instance are finished."""
         batches, self._waiting, self._load = self._waiting.values(), {}, 0.0
         ends = [end for batch in batches for end in _descended(batch)]
         for end in sorted(ends, key=lambda end: end.entry.job.instance.position):
@@ -144,7 +144,7 @@ def _by_its_methods(model: Model, x: Array) -> Point:
 
 
 def _compiled_anew(job: Job) -> Job:
-    """With a whole model, which must be of the problem as it was read."""
+    """The job with a full model. The problem's data must not have changed since it was read."""
 
     def data(model: Model) -> list[object]:
         tapes = filter(None, map(model.tape, model.recordings))

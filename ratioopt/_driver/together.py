@@ -23,7 +23,7 @@ from ratioopt._several import METHODS, SumOfRatios
 from ratioopt.domains import Constrained
 from ratioopt.terms import Map, Term
 
-_POLYHEDRA = 8  # that are kept set up
+_POLYHEDRA = 8  # the latest so many are kept for later instances
 
 
 def solve_all(instances: Iterable[Instance], options: Options) -> Generator[Finished, None, None]:
@@ -46,7 +46,7 @@ def solve_all(instances: Iterable[Instance], options: Options) -> Generator[Fini
 def _sent(
     instance: Instance, options: Options, batches: Batches, polyhedra: list[Polyhedron]
 ) -> Finished | None:
-    """None if it waits for a batch."""
+    """Solve the instance, or queue it for a batch and return None."""
     began = time.perf_counter()
     plain = options.inner == "auto" and options.gap is None and options.callback is None
     if not plain or options.max_iter < LEAST_ITER:
@@ -71,7 +71,7 @@ def _is_plain_sum(problem: object) -> bool:
 
 
 def _on_polyhedron(job: Job, polyhedra: list[Polyhedron]) -> Finished | None:
-    """None unless it is certified."""
+    """Solve it on a shared polyhedron. Return None unless the answer is certified."""
     model, began = job.model, time.perf_counter() - job.spent
     if (data := model.constraints) is None or not polyhedron.fits(model):
         return None
@@ -81,7 +81,7 @@ def _on_polyhedron(job: Job, polyhedra: list[Polyhedron]) -> Finished | None:
         return None
     x, objective = candidate.x.reshape(model.domain.shape), objective_of(model)
     best = Point(x, *polyhedron.parts_at(model, x), model.sign)
-    with suppress(ProblemError):  # alone it is met again, with its cause
+    with suppress(ProblemError):  # a single solve raises it again, with a better message
         proof = proof_of(candidate, best) if 0 < abs(best.loss) < np.inf else None
         if proof and (found := verdict(objective, best, best, proof, job.tol)).certified:
             last = step_of(best, time.perf_counter() - began)

@@ -36,7 +36,7 @@ def compile_problem(problem: Problem, x0: object = None, inner: object = "auto")
 
 
 def reduced_model(problem: Problem, x0: object) -> Model:
-    """That of the problem's own smaller version, if it has one."""
+    """The model of the problem's own smaller version if it has one, and else of the problem."""
     _check(problem)
     whole = _packing(problem, holds_complex(x0))
     if (reduction := problem.reduced()) is None:
@@ -68,7 +68,7 @@ def _outline(problem: Problem, packing: Packing) -> Model:
 
 
 def model_of(problem: Problem, packing: Packing | None = None) -> Model:
-    """That of the problem as it stands."""
+    """The model of the problem itself, without any reduction."""
     packing, labels, kind = packing or _packing(problem), _labels(problem), problem._kind
     if kind == "ratio":
         sides: list[Any] = [side(problem, name, packing, labels) for name in _PARTS]

@@ -97,7 +97,7 @@ class Constrained(Domain):
         if isinstance(self.domain, Domain) and (within := self.domain._within(self.constraints)):
             self._packed, self.shape, self.compact = Packing(within), within.shape, within.compact
             return
-        whole = np.any(getattr(self.domain, "integrality", False))  # which is packed as one of us
+        whole = np.any(getattr(self.domain, "integrality", False))  # it is packed as a Constrained
         if not whole and (packing := packing_of(self.domain)).domain is not self.domain:
             self._pack(packing, start)
             return
@@ -221,7 +221,7 @@ class Constrained(Domain):
         return self._feasible.reshape(self.shape).copy()
 
     def _geometry(self, units: Array) -> Geometry:
-        """That of the limits alone, or of the manifold: probes must not take a solver."""
+        """The geometry of the limits alone, or of the manifold, so that probes need no solver."""
         if self.orthonormal:
             return self.domain._geometry(units)
         data = self._constraint_data

@@ -125,7 +125,7 @@ class Convex(Solver):
             best = _feasible(found, data, subproblem)
         failed = best is None or subproblem.value(best) >= 0
         if failed and _can_draw(subproblem) and not subproblem.out_of_time():
-            # Nor is such a ratio the size of a change that matters. Another point shows one.
+            # A ratio of nearly 0 also makes the scale too small. Take one from another point.
             other = subproblem.domain.random(np.random.default_rng(PROBE_SEED))
             if scale < _HARMLESS * (size := abs(terms.value_at(other))) < math.inf:
                 wider = least_value(terms, data, x, size, centred=False, engine=engine)
