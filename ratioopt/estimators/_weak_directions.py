@@ -102,30 +102,31 @@ def _agreement(D: Matrix, must: Links, mean: Array | float = 0.0) -> Array:
 
 
 def _combinations(D: Matrix, links: Supervision, floor: float) -> Array:
-    """The directions whose values agree most along the links, for their variance.
-
-    With H the hat matrix of ridge regression on D, and G the matrix of the links, their values on
-    the rows are the leading eigenvectors of HGH.
-    """
+    """The directions whose values agree most along the links, for their variance. Best first."""
     n, p = D.shape
     if not floor:
         return np.empty((p, 0))
-    ridge, sums = floor * (_TALL_RIDGE if n > _TALL * p else _WIDE_RIDGE), D.sum(axis=0)
-    if n < p:
-        gram = _centred(_centred(dense(D @ D.T)).T)
-    else:
-        gram = dense(D.T @ D) - np.outer(sums, sums / n)
-    gram[np.diag_indices_from(gram)] += max(ridge, _NOTHING_LEFT * gram.diagonal().mean())
-    factor, graph = scipy.linalg.cho_factor(gram, overwrite_a=True), _graph(links, n)
-    solve = partial(scipy.linalg.cho_solve, factor, check_finite=False)
-
-    def coefficients(targets: Array) -> Array:
-        return D.T @ solve(_centred(targets)) if n < p else solve(D.T @ _centred(targets))
+    graph, mean = _graph(links, n), D.sum(axis=0) / n
+    gram = (
+        _centred(_centred(dense(D @ D.T)).T) if n < p else dense(D.T @ D) - np.outer(n * mean, mean)
+    )
+    ridge = floor * (_TALL_RIDGE if n > _TALL * p else _WIDE_RIDGE)
+    ridge = max(ridge, _NOTHING_LEFT * gram.diagonal().mean())
+    gram[np.diag_indices_from(gram)] += ridge
+    if n >= p:
+        degrees = graph.sum(axis=0)
+        centring = np.outer(degrees @ D - degrees.sum() * mean / 2, mean)
+        linked = np.flatnonzero(np.diff(graph.indptr))
+        cross = dense(D[linked].T @ (graph[linked] @ D)) - centring - centring.T
+        return scipy.linalg.eigh(cross, gram, subset_by_index=[p - _MOST, p - 1])[1][:, ::-1]
+    # Wide data need no p × p array: the values on the rows are found first, by ridge regression.
+    solve = partial(scipy.linalg.cho_solve, scipy.linalg.cho_factor(gram), check_finite=False)
 
     def fitted(targets: Array) -> Array:
-        return _centred(targets - ridge * solve(targets) if n < p else D @ coefficients(targets))
+        return _centred(targets - ridge * solve(targets))
 
-    return coefficients(_leading_vectors(lambda block: fitted(graph @ fitted(block)), n))
+    values = _leading_vectors(lambda block: fitted(graph @ fitted(block)), n)
+    return D.T @ solve(_centred(values))
 
 
 def _graph(links: Supervision, n: int) -> Matrix:
