@@ -36,12 +36,12 @@ OUTLYING_RADIUS = 4.0  # in median radii, which a Gaussian row of two features p
 _LEAST_KEPT = 0.25  # where trimming would leave less of the links, they are about the far rows
 _GAP = 2.0001  # a factor between successive values, which a tail of finite variance seldom shows
 _GAUSSIAN_REACH = 3.0  # standard deviations: the largest among some hundreds of rows
-_WITNESSES = 256  # features; a wide set's structure shows in these, at a cost linear in its width
-_ODDS = 20  # against any of a lone feature's correlations passing for real
+_WITNESSES = 256  # features to correlate each one with, so that the cost is linear in the width
+_ODDS = 20  # against taking a chance correlation for a real one
 _WILD_SIZE = 100  # times a column's geometric mean: heavy tails stay below this
 _LINKS_PER_DIRECTION = 5  # with fewer, weak directions are only overfitted
 _MOST_DIRECTIONS = 512  # each costs time in every eigendecomposition
-_LARGE_GRAM = 1000  # rows, from which finding only a few axes repays waking SciPy's threads
+_LARGE_GRAM = 1000  # rows, from which it is quicker to find only the leading eigenvectors
 _GRAM_ROUNDING = 1e-11  # of a Gram matrix's eigenvalues, relative to the largest
 _SKEWED_REACH = 5.0  # root mean squares; beyond it the largest deviation is a matter of luck
 _EVEN_RANK = 0.75  # the most that cannot-links between even classes can rank among random pairs
@@ -211,7 +211,7 @@ class Conditioned:
                 links, outlying, raw = kept, far, sample.without(far)
             repair = CellRepair.of(raw.deviations, raw.ends(X, links.must.pairs))
             sample = Sample(raw.rows, raw.median, repair(raw.deviations))
-            if links.shortfall:  # so few links cannot vouch for the tails that new rows will have
+            if links.shortfall:  # few links cannot tell a long tail from wild cells
                 tails = np.maximum(_reach(raw, sample) - repair.limits, 0)
                 repair = replace(repair, limits=repair.limits + links.shortfall * tails)
                 sample = Sample(raw.rows, raw.median, repair(raw.deviations))

@@ -64,13 +64,13 @@ class RobustLearner(MetricLearner):
         weigh = "weigh" in stages
         n_constant, shortfall = whitening.n_constant, embedding.links.shortfall * weigh
         if shortfall:
-            check_some_differ(links.differences(Z)[1])  # the prior would hide that none does
+            check_some_differ(links.differences(Z)[1])  # before stand-in links can hide it
             guess = _blended(Z, _weighted(whitening, damp=self._damps), _UNLEARNED)
             links = with_prior(Z, links, guess, shortfall, rng)
             whitening = whiten(Z, links, shrinkage)
         W = self._solve_whitened(Z, links, whitening, rng)
         columns = whitening.directions @ W
-        if self.n_components or not shortfall:  # or else the blend prevents overfitting too
+        if self.n_components or not shortfall:  # otherwise the blend prevents overfitting
             self._warn_of_overfitting(n_constant, *W.shape)
         if weigh:
             whitening = whiten(Z, self._reweighted(Z, links, columns), shrinkage)
@@ -100,7 +100,7 @@ class RobustLearner(MetricLearner):
             )
 
     def _warn_of_overfitting(self, n_constant: int, dimension: int, rank: int) -> None:
-        if n_constant >= rank and self.result_.ratio > 0:  # at 0, the problem has warned
+        if n_constant >= rank and self.result_.ratio > 0:  # at 0, the problem itself warns
             warn(
                 f"The must-links do not vary in {n_constant} of {dimension} directions, so only "
                 "shrinkage prevents overfitting. Add must-links, or use fewer features."

@@ -258,7 +258,7 @@ def supervise(
     count = count if n_links is None else as_count(n_links, "n_links")
     n_must = count
     if balance := balance and len(sizes) > 1 and sizes.max() > _UNEVEN * sizes.min():
-        # Repeats would pass for evidence, and only the must-links' count is taken as that.
+        # The fit takes the number of must-links as its sample size, so they should seldom repeat.
         n_must = min(count, max(int(sizes @ (sizes - 1)) // 2, len(sizes)))
     same, different = sample_links(classes, n_must, count, balanced=balance, rng=rng)
     if cannot is None and not len(different):

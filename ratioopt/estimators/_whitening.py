@@ -24,7 +24,7 @@ _LESS_ERROR = 0.25  # the share of wrongly ordered links that a riskier choice m
 SIGNIFICANT = 3.0  # standard errors, which the best of several trials seldom gains by chance
 FULL_WEIGHT = 4.0  # the signal, in noise levels, from which a direction counts in full
 _ASKED_WEIGHT = 0.25  # the same for a direction that the caller asked for, as small classes need
-_SATURATION = 10.0  # in within-class variances; classes that far apart need no more room
+_SATURATION = 10.0  # in within-class variances; a stronger signal is damped
 _NEAR_STRONGEST = 0.9  # the relative weight from which a direction joins the solve
 _NO_VARIANCE = 1e-10  # relative to the mean total variance, this is rounding
 _FOLDS = 3
@@ -171,7 +171,7 @@ class LinkStatistics:
         Its odds are multiplied by `odds`, because a fold has only about half of the links.
         """
         unshrunk, *scores = self.scores((_LEAST_SHRINKAGE, *SHRINKAGES), rng)
-        # Where the links cannot tell, assume the least about them.
+        # A tie goes to the heavier shrinkage, which is the safer one.
         score, best = max(zip(scores, SHRINKAGES, strict=True))
         if 1 - unshrunk < clearly_below(1 - score, self.links.must.effective_count):
             return _LEAST_SHRINKAGE, unshrunk
