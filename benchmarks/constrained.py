@@ -21,7 +21,8 @@ from ratioopt.domains import Box, Constrained
 from ratioopt.problems import LinearFractional, SharpeRatio
 from ratioopt.terms import L1, Dot, Linear
 
-SCENARIOS, REPEATS = 500, 5
+SCENARIOS, REPEATS = 500, 9
+SMALL = 50  # assets; such a solve takes milliseconds, so one timing is mostly noise
 
 
 def _solved(*stated):
@@ -37,7 +38,7 @@ def orlib(folder):
             data = moments = tuple(np.load(path)[name] for name in ("mean", "covariance"))
             if measure != "Sharpe":
                 data = np.random.default_rng(0).multivariate_normal(*moments, SCENARIOS)
-            rows, repeats = [], REPEATS if measure == "Sharpe" else 1
+            rows, repeats = [], REPEATS if measure == "Sharpe" or len(moments[0]) < SMALL else 1
             for mandate in portfolios.MANDATES.values():
                 result, ours = timed(partial(_solved, measure, data, mandate), repeats)
                 best, theirs = timed(partial(portfolios.by_cvxpy, measure, data, mandate), repeats)
@@ -102,8 +103,9 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()
-    few = np.full(20, 0.01), np.eye(20)  # so that no side pays for its imports
-    _solved("Sharpe", few, mandate := portfolios.MANDATES["long only"])
-    portfolios.by_cvxpy("Sharpe", few, mandate)
+    mandate, few = portfolios.MANDATES["long only, caps"], np.eye(20) - 0.01
+    for measure, data in ("Sharpe", (np.full(20, 0.01), np.eye(20))), ("Omega", few):
+        _solved(measure, data, mandate)  # so that no side pays for its imports
+        portfolios.by_cvxpy(measure, data, mandate)
     for name in arguments.only:
         jobs[name](arguments.data)
