@@ -84,7 +84,7 @@ class Polyhedron:
         self._form = form = Form.of(programme_on(data, np.zeros(data.n)), nothing, nothing, True)
         self._kept = np.arange(form.n_linear) != form.denominator
         self._equations, rows = form.equations - 1, form.z.where(np.append(self._kept, False))
-        rows = rows.homogenised(data.n)
+        rows = rows._homogenised(data.n)
         coupling = np.bincount(rows.rows, minlength=len(rows)) > 1
         units, size = equilibrate(rows.where(coupling), data.n)
         self._units = np.append(units * size, 1.0)
@@ -157,7 +157,7 @@ class Polyhedron:
         image = root @ y[:-1]
         risk = norm(image)
         z = self._multipliers(risk * prices[: len(rows)], risk)
-        head = Expression.identity(1, n)
+        head = Expression._identity(1, n)
         form = replace(
             self._filled(gain, Expression.stack([head, Expression.of(root), head])),
             width=n + 1,

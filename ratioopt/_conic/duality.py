@@ -50,7 +50,7 @@ def proves_empty(form: Form, z: Array) -> bool:
 def residuals(form: Form, z: Array) -> tuple[Array, Array, Array]:
     """Of each column and last of the constants: what z leaves, its terms' size, and if too much."""
     weights = np.append(-z, 1.0)
-    residual = form.z.combined(weights, form.width)
+    residual = form.z._combined(weights, form.width)
     sizes = form.term_sizes(weights)
     return residual, sizes, np.abs(residual) > (_CURVED if form.cones else _LINEAR) * sizes
 
@@ -75,7 +75,7 @@ def _bound(form: Form, z: Array, u: Array, t: float, reach: Array) -> float:
 
 def _least_denominator(form: Form) -> float:
     g = form.z.where(np.arange(len(form.z)) == form.denominator)
-    return float(g.least(*form.limits)[0])
+    return float(g._least(*form.limits)[0])
 
 
 def _into_dual(form: Form, z: Array) -> Array:
@@ -92,7 +92,7 @@ def _corrected(form: Form, z: Array) -> Array | None:
     count = form.width + (form.denominator is not None)
     if not charged[:count].any() or not len(used):
         return None
-    matrix = form.z.homogenised(form.width).matrix(form.width + 1)[used][:, :count].T
+    matrix = form.z._homogenised(form.width).matrix(form.width + 1)[used][:, :count].T
     matrix = matrix.toarray() if math.prod(matrix.shape) <= DENSE_ENTRIES else matrix
     moved, z = z[used] + least_norm(matrix, np.abs(z[used]), residual[:count]), z.copy()
     z[used] = np.where(np.abs(moved) > _VANISHED * np.abs(z[used]), moved, 0.0)

@@ -49,7 +49,7 @@ class Expression:
         return cls(none, none, np.empty(0), np.array(offset, dtype=float).ravel())
 
     @classmethod
-    def identity(cls, count: int, first: int = 0) -> Expression:
+    def _identity(cls, count: int, first: int = 0) -> Expression:
         """Return `count` variables, from the one at position `first`."""
         index = np.arange(count)
         return cls(index, first + index, np.ones(count), np.zeros(count))
@@ -91,18 +91,18 @@ class Expression:
         products = self.values * variables[self.columns]
         return self.offset + np.bincount(self.rows, products, len(self))
 
-    def least(self, lower: Array, upper: Array) -> Array:
+    def _least(self, lower: Array, upper: Array) -> Array:
         """Return the least value of each entry, for variables within these limits."""
         ends = np.where(self.values > 0, lower[self.columns], upper[self.columns])
         ends[self.values == 0] = 0.0
         return self.offset + np.bincount(self.rows, self.values * ends, len(self))
 
-    def combined(self, weights: Array, width: int) -> Array:
+    def _combined(self, weights: Array, width: int) -> Array:
         """Return the coefficients of ``weights @ self``, and last its constant."""
         sums = np.bincount(self.columns, self.values * weights[self.rows], width)
         return np.append(sums, weights @ self.offset)
 
-    def homogenised(self, width: int) -> Expression:
+    def _homogenised(self, width: int) -> Expression:
         """Return the same with each constant as the coefficient of one more variable."""
         (rows,) = np.nonzero(self.offset)
         return Expression(

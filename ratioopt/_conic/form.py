@@ -87,7 +87,7 @@ class Form:
         and cancel, so a column's terms in the head and the tail of one cone count as one.
         """
         z, heads = self.z, np.full(len(self.z), -1)
-        sizes = abs(z).combined(np.abs(weights), self.width)
+        sizes = abs(z)._combined(np.abs(weights), self.width)
         for cone, rows in self.each_cone():
             heads[rows] = rows[:, :1] if cone.is_second_order else -1
         in_head = heads[z.rows] == z.rows
@@ -120,7 +120,7 @@ class Form:
 
     def within(self, lower: Array, upper: Array) -> "Form":
         """With further limits on the variables."""
-        u = Expression.identity(self.width)
+        u = Expression._identity(self.width)
         limits = [(u - lower).where(lower > -np.inf), (upper - u).where(upper < np.inf)]
         is_linear = np.arange(len(self.z)) < self.n_linear
         z = Expression.stack([self.z.where(is_linear), *limits, self.z.where(~is_linear)])

@@ -129,7 +129,7 @@ def _whole_limits(form: Form, integer: Array) -> tuple[Array, Array]:
 def _tightened(form: Form, low: Array, high: Array, free: Array) -> Form:
     """Within the limits, with each big M cut down to what its row can need."""
     z = form.z
-    least = z.least(low, high) - 4 * EPS * abs(z).at(np.fmin(np.abs(low), np.abs(high)).clip(0, 1))
+    least = z._least(low, high) - 4 * EPS * abs(z).at(np.fmin(np.abs(low), np.abs(high)).clip(0, 1))
     inequality = (z.rows >= form.equations) & (z.rows < form.n_linear)
     sizes = np.abs(z.values) * (inequality & free[z.columns])
     # One step of such a variable, from the end where it least helps, satisfies its row anyway.

@@ -73,7 +73,7 @@ class Programme:
     def variables(self, current: Array) -> Expression:
         """Return new variables, given the values that they take at `point`, or NaN."""
         self.current = np.concatenate([self.current, current.ravel()])
-        return Expression.identity(current.size, len(self.current) - current.size)
+        return Expression._identity(current.size, len(self.current) - current.size)
 
     @property
     def _is_linear(self) -> bool:
@@ -173,7 +173,7 @@ class Programme:
         """Return the affine function with this value and gradient at `point`."""
         return Expression.of(gradient.reshape(1, -1), value - inner(gradient, self.point))
 
-    def smooth(
+    def _smooth(
         self, values: Callable[[Array], Array], jacobian: Callable[[Array], Array]
     ) -> Expression:
         """Return stand-ins for the entries of a differentiable function of x, if it is local."""

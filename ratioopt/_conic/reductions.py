@@ -30,7 +30,7 @@ class CharnesCooper:
 
     def apply(self) -> Standard:
         scaling, width = self.scaling, self.scaling.form.width
-        z = (scaling.factors * scaling.z).homogenised(width)
+        z = (scaling.factors * scaling.z)._homogenised(width)
         z.offset[self.below] = -1.0
         return scaling.apply(z, width + 1)
 

@@ -113,7 +113,7 @@ def natural_units(form: Form) -> tuple[Array, float | None]:
     )
     constants = z.offset * coupling
     constants[-1] *= form.denominator is not None
-    z = replace(z, offset=constants).homogenised(form.width)
+    z = replace(z, offset=constants)._homogenised(form.width)
     kept = coupling[z.rows]
     z = Expression(rows[z.rows[kept]], z.columns[kept], z.values[kept], np.zeros(groups.count))
     units, size = equilibrate(z, form.width, groups.balanced)

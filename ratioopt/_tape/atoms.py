@@ -244,7 +244,7 @@ def _logdet(c: Convexity, place: int) -> Expression:
     (operand,), (shape,) = step.operands, step.shapes
     small = c.forms.is_affine[operand] and np.prod(shape) * n <= _MOST_FOR_LOGDET
     _need(bool(small), "a determinant", "affine and small")
-    z, lower = c.step(operand), c.limits.ends(Expression.identity(n))[0]
+    z, lower = c.step(operand), c.limits.ends(Expression._identity(n))[0]
     used = np.bincount(z.columns, minlength=n) > 0
     rises = z.matrix(n).toarray().T[used]
     _need(np.isfinite(lower[used]), "a determinant", "semidefinite on the domain")

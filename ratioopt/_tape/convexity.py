@@ -146,7 +146,7 @@ class Convexity:
         self.bends = np.append(self.bends, np.full(count, bend))
         self.low = np.append(self.low, np.fmax(ends[0], -np.inf))
         self.high = np.append(self.high, np.fmin(ends[1], np.inf))
-        return Expression.identity(count, first)
+        return Expression._identity(count, first)
 
     def argument(self, place: int) -> Expression:
         """A real step, with the products in each entry as one sum of squares."""
@@ -205,8 +205,8 @@ class Convexity:
         if not of_x.all():
             rest = columns_where(z, ~of_x) - z.offset
             low, high = (
-                low + rest.least(self.low, self.high),
-                high - (-rest).least(self.low, self.high),
+                low + rest._least(self.low, self.high),
+                high - (-rest)._least(self.low, self.high),
             )
         return np.fmax(low, -np.inf), np.fmin(high, np.inf)
 
@@ -267,7 +267,7 @@ def _cones_once(programme: Programme, atom: Atom, arguments: list[Expression]) -
 
 
 def _as_variables(programme: Programme, tape: Tape) -> Expression:
-    z = programme.smooth(lambda x: np.ravel(tape(x)), lambda x: finite_slope(tape.jacobian(x)))
+    z = programme._smooth(lambda x: np.ravel(tape(x)), lambda x: finite_slope(tape.jacobian(x)))
     if np.array_equal(z.rows, np.arange(len(z))) and (z.values == 1).all():
         return z
     programme.require_zero((variables := programme.variables(programme.value(z))) - z)

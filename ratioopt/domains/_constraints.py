@@ -136,7 +136,7 @@ class Constraints:
     def within(
         cls, lower: Array, upper: Array, *more: Between | Nonlinear, integer: Array | None = None
     ) -> Self:
-        limits = Between(Expression.identity(lower.size), lower.ravel(), upper.ravel())
+        limits = Between(Expression._identity(lower.size), lower.ravel(), upper.ravel())
         if more or np.any(integer):
             return cls.of(lower.size, [limits, *more], integer)
         return cls._box(lower.ravel() + 0.0, upper.ravel() + 0.0, (limits,))
@@ -189,7 +189,7 @@ class Constraints:
     def units(self) -> Array:
         """The size of each variable that the rows and limits suggest, or else 1."""
         z, n = self.rows + _finite_size(self.row_lower, self.row_upper), self.n
-        units, size = equilibrate(z.homogenised(n), n)
+        units, size = equilibrate(z._homogenised(n), n)
         units = np.where(np.bincount(z.columns, minlength=n), size * units, np.inf)
         alone = np.nan_to_num(self.upper - self.lower, posinf=0.0)
         if not z.offset.any() and alone.any():  # the rows show only how the units compare

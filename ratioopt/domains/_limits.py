@@ -30,7 +30,7 @@ class Limits:
 
         if (data := self.data) is None:
             return np.where(np.bincount(z.rows, minlength=len(z)), -np.inf, z.offset)
-        least = z.least(data.lower, data.upper)
+        least = z._least(data.lower, data.upper)
         balls = [(c.term, c.upper[0]) for c in data.nonlinear if type(c.term) is Distance]
         left, on_balls = np.ones(data.n, dtype=bool), 0.0  # each variable counts in one ball
         for ball, radius in balls:
@@ -39,7 +39,7 @@ class Limits:
             lengths = np.sqrt(np.bincount(part.rows, part.values**2, len(z)))
             on_balls = on_balls + part.at(ball.centre.ravel()) - radius * lengths
         if balls:
-            rest = columns_where(z, left[z.columns]).least(data.lower, data.upper)
+            rest = columns_where(z, left[z.columns])._least(data.lower, data.upper)
             least = np.fmax(least, on_balls + rest)
         full = np.flatnonzero(np.bincount(data.rows.rows) == data.n)[:_MOST_BUDGETS]
         for i in full if np.isfinite(data.lower).all() else ():

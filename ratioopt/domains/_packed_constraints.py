@@ -77,7 +77,7 @@ def joined_constraints(parts: Sequence[Constraints]) -> Constraints:
         for each in part.nonlinear
         for block in [_OnBlock(each, slice(end - len(part.lower), end), part.units)]
     ]
-    limits = Between(Expression.identity(ends[-1]), joined("lower"), joined("upper"))
+    limits = Between(Expression._identity(ends[-1]), joined("lower"), joined("upper"))
     return Constraints.of(ends[-1], [limits, rows, *nonlinear], joined("integer"))
 
 

@@ -227,7 +227,7 @@ class _Embedded(Domain):
         if self._sparse._parts == 2 or not (whole := self._sparse.domain._constraint_data):
             return None
         limits = self.placed(np.full(self.small.shape, np.inf)).ravel()
-        zeros = Between(Expression.identity(whole.n), -limits, limits)
+        zeros = Between(Expression._identity(whole.n), -limits, limits)
         return Constraints.of(whole.n, [*whole.stated, zeros])
 
     def _geometry(self, units: Array) -> Geometry:

@@ -60,7 +60,7 @@ def as_data(given: Constraint, name: str, domain: Domain, labels: Labels) -> Bet
     n = int(np.prod(domain.shape))
     if isinstance(given, Bounds):
         shape = (n,) if np.size(given.lb) == n else domain.shape
-        return Between(Expression.identity(n), *_limits(given, name, shape, Labels()))
+        return Between(Expression._identity(n), *_limits(given, name, shape, Labels()))
     if not isinstance(given, LinearConstraint):
         return _nonlinear(given, name, domain, labels)
     A = as_matrix(given.A, f"{name}.A").astype(float)

@@ -42,7 +42,7 @@ def with_positive_denominators(
 
     There f - λg is 0 for every λ, which leaves a proof no margin.
     """
-    rows, lowest = [], below.least(data.lower, data.upper)
+    rows, lowest = [], below._least(data.lower, data.upper)
     for i in np.flatnonzero(lowest <= _rounding(below, data.lower, data.upper)).tolist():
         g = below.where(np.arange(len(below)) == i)
         f = above if 1 in (len(above), len(below)) else above.where(np.arange(len(above)) == i)
@@ -54,7 +54,7 @@ def with_positive_denominators(
         face.lower, face.upper = (np.where(signs, ends, end) for end in (data.lower, data.upper))
         limits = Form.of(face, Expression.constant(0.0)).limits
         # A pole at which the ratio is unbounded stays in the set, so that it is reported.
-        if all((z.least(*limits) >= -_rounding(z, *limits)).all() for z in (-g, f)):
+        if all((z._least(*limits) >= -_rounding(z, *limits)).all() for z in (-g, f)):
             rows.append(Between(Expression.of(signs[None]), signs @ ends + 1, np.inf))
     return type(data).of(data.n, [*data.stated, *rows], data.integer) if rows else data
 

@@ -31,14 +31,14 @@ class LocalProgramme(Programme, ABC):
             if not each.smooth:
                 each.impose(self)
                 continue
-            z = self.smooth(
+            z = self._smooth(
                 lambda x, each=each: each.function(x.ravel()),  # type: ignore[misc]
                 lambda x, each=each: each.jacobian(x.ravel(), self.units),  # type: ignore[misc]
             )
             self.require_between(z, each.lower, each.upper, each)
 
     @abstractmethod
-    def smooth(self, values: Vector, jacobian: Vector) -> Expression:
+    def _smooth(self, values: Vector, jacobian: Vector) -> Expression:
         """Stand-ins for the entries of a differentiable function of x."""
 
     def above(self, term: ConicTerm, weight: float = 1.0) -> Expression:
@@ -49,14 +49,16 @@ class LocalProgramme(Programme, ABC):
             raise NoConicForm(f"{term} has kinks, and no conic form")
         if term.curvature == "affine":
             return super().above(term, weight)
-        return weight * self.smooth(
+        return weight * self._smooth(
             lambda x: np.array([term.value_at(x)]),
             lambda x: finite_slope(term.gradient_at(x)).reshape(1, -1),
         )
 
     def image(self, of: object) -> Expression:
         assert isinstance(of, Map)
-        return self.smooth(lambda x: np.ravel(of(x)), lambda x: finite_slope(dense(of.jacobian(x))))
+        return self._smooth(
+            lambda x: np.ravel(of(x)), lambda x: finite_slope(dense(of.jacobian(x)))
+        )
 
     def objective(self, terms: Sum) -> Expression:
         """The sum, with its smooth terms as one, whose gradients then share their work."""
@@ -68,7 +70,7 @@ class LocalProgramme(Programme, ABC):
 class Linearised(LocalProgramme):
     """The first-order model: every smooth part is its tangent."""
 
-    def smooth(self, values: Vector, jacobian: Vector) -> Expression:
+    def _smooth(self, values: Vector, jacobian: Vector) -> Expression:
         slopes = jacobian(self.point)
         return Expression.of(slopes, values(self.point) - slopes @ self.point.ravel())
 
@@ -91,7 +93,7 @@ class Lifting(LocalProgramme):
         self._parts: list[tuple[Array, Vector, Vector]] = []
         super().__init__(data, point, units, scale)
 
-    def smooth(self, values: Vector, jacobian: Vector) -> Expression:
+    def _smooth(self, values: Vector, jacobian: Vector) -> Expression:
         z = self.variables(values(self.point))
         self._parts.append((z.columns, values, jacobian))
         return z

@@ -24,7 +24,7 @@ class Region:
         lower, upper, middle = self.lower.ravel(), self.upper.ravel(), z.at(self.centre.ravel())
         lengths = np.sqrt(np.bincount(z.rows, z.values**2, len(z)))
         reach = np.where(lengths > 0, self.radius, 0.0) * lengths
-        low, high = z.least(lower, upper), -(-z).least(lower, upper)
+        low, high = z._least(lower, upper), -(-z)._least(lower, upper)
         return np.maximum(low, middle - reach), np.minimum(high, middle + reach)
 
     def longest(self, z: Expression) -> float:
