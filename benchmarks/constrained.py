@@ -103,7 +103,10 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()
-    mandate, few = portfolios.MANDATES["long only, caps"], np.eye(20) - 0.01
+    mandate, few = (
+        portfolios.MANDATES["long only, caps"],
+        np.random.default_rng(0).normal(0.1, size=(99, 20)),
+    )
     for measure, data in ("Sharpe", (np.full(20, 0.01), np.eye(20))), ("Omega", few):
         _solved(measure, data, mandate)  # so that no side pays for its imports
         portfolios.by_cvxpy(measure, data, mandate)

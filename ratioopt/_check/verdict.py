@@ -20,7 +20,7 @@ from ratioopt._core.result import Status
 from ratioopt._core.tolerances import GAP
 from ratioopt._objectives import Objective, Point
 from ratioopt._objectives.base import negative_denominator
-from ratioopt.terms import Map
+from ratioopt.terms._ratios import is_affine
 
 # Gains count relative to the ratio, but to no less than this share of an earlier ratio, or a
 # descent toward an optimum of 0 would never slow down.
@@ -206,12 +206,11 @@ def _standing(
     objective: Objective, best: Point, proof: Proof | None, meets: bool, known: Proof | None
 ) -> Proof | None:
     """The proof, unless the point beats it, or it rests on a sign that is not proved."""
-    model, below = objective.model, objective.model.denominator
+    model = objective.model
     if proof and best.loss < best.sign * proof.bound and not meets:
         return None
     # Without a proof the sign is still worth a warning, where a linear programme can tell it.
-    affine = below.affine if isinstance(below, Map) else below.curvature == "affine"
-    if not (proof or (affine and objective.domain.compact)):
+    if not (proof or (objective.domain.compact and is_affine(model.denominator))):
         return None
     sign = positivity(model, best.x)
     if sign.lowest is not None:

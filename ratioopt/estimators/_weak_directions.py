@@ -118,7 +118,9 @@ def _combinations(D: Matrix, links: Supervision, floor: float) -> Array:
         centring = np.outer(degrees @ D - degrees.sum() * mean / 2, mean)
         linked = np.flatnonzero(np.diff(graph.indptr))
         cross = dense(D[linked].T @ (graph[linked] @ D)) - centring - centring.T
-        return scipy.linalg.eigh(cross, gram, subset_by_index=[p - _MOST, p - 1])[1][:, ::-1]
+        # SciPy's generalised solver would wake a second BLAS, which slows the rest of the fit.
+        whitening = np.linalg.inv(np.linalg.cholesky(gram)).T
+        return whitening @ eigh(whitening.T @ cross @ whitening)[1][:, : -_MOST - 1 : -1]
     # Wide data need no p × p array: the values on the rows are found first, by ridge regression.
     solve = partial(scipy.linalg.cho_solve, scipy.linalg.cho_factor(gram), check_finite=False)
 

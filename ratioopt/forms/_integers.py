@@ -8,6 +8,7 @@ from ratioopt._core.arrays import EPS, Array
 from ratioopt._model import Model
 from ratioopt.domains._constraints import Between, Constraints
 from ratioopt.terms import Map, Sum
+from ratioopt.terms._ratios import is_affine
 
 
 def require_linear(model: Model, data: Constraints) -> None:
@@ -64,7 +65,7 @@ def _point(model: Model, data: Constraints) -> Array:
 
 
 def _affine(side: Sum | Map, point: Array) -> Expression | None:
-    if not (side.affine if isinstance(side, Map) else side.curvature == "affine"):
+    if not is_affine(side):
         return None
     zero = np.zeros(point.shape)
     if isinstance(side, Map):

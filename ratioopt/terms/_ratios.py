@@ -31,6 +31,10 @@ class Weighted(Term):
         return repr(self.of)
 
 
+def is_affine(side: Sum | Map) -> bool:
+    return side.affine if isinstance(side, Map) else side.curvature == "affine"
+
+
 def weighted(of: Map, weights: Array) -> Sum:
     """``weights @ of(x)``, in terms where the entries are. One entry stands for them all."""
     if isinstance(of, Linear):
