@@ -34,9 +34,9 @@ _EXACT_STEPS, _MAJORISER_STEPS = 100, 10
 _NO_PROGRESS = 1e-3
 # Smoothing this slight only picks a subgradient.
 _SMOOTHING = 1e-9
-# Gains, as shares of the ratio: where an estimated matrix still has useful eigenvectors, and where
-# no column is left to exchange.
-_FAR, _NEAR = 0.05, 1e-4
+# Gains, as shares of the ratio: where an estimated matrix still has useful eigenvectors, where one
+# step has made the weights out of date, and where no column is left to exchange.
+_FAR, _OUTDATED, _NEAR = 0.05, 2e-3, 1e-4
 # Rows for each feature: of a rough first matrix, and from which matrices are worth sparing. With
 # fewer, single rows vanish at the optimum, and only exact weights find such kinks.
 _ROUGH_ROWS, _MANY_ROWS = 5, 30
@@ -69,8 +69,8 @@ class Reweighted(Solver):
     Parameters
     ----------
     max_steps : int
-        L-BFGS steps for each matrix, or six times as many for an estimated one. 0 gives plain
-        reweighting, with exact matrices.
+        The most L-BFGS steps for each matrix, or six times as many for an estimated one. 0 gives
+        plain reweighting, with exact matrices.
     """
 
     max_steps: int = 2
@@ -138,7 +138,11 @@ class Reweighted(Solver):
             near = gain < _NEAR * scale
             exact = plan.earlier is None or not curvature.extrapolated
             patient = not curvature.complete or (costly and near and exact)
-            if step >= self.max_steps * (_PATIENCE if patient else 1) or subproblem.out_of_time():
+            most = 1 if costly and gain > _OUTDATED * scale else self.max_steps
+            if (
+                step >= (_PATIENCE * self.max_steps if patient else most)
+                or subproblem.out_of_time()
+            ):
                 earlier = curvature.matrix if costly and not (near or patient) else None
                 plan = _Plan(plan.n_rows * (1 if curvature.complete else 2), earlier=earlier)
                 break
