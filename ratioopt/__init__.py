@@ -18,7 +18,7 @@ from ratioopt._driver.solve import solve
 from ratioopt._problem import RatioProblem
 from ratioopt._several import SumOfRatios, WorstRatio
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Comparison",
