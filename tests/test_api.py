@@ -32,9 +32,12 @@ RELEASED = {
     "0.1.0-manual.zip": "9385a297f88ecec4",
     "0.2.0-api.txt": "06ce9c170fa3f59d",
     "0.2.0-manual.zip": "68793f7d734e1ec0",
+    "0.3.0-api.txt": "4549ae6ca7122151",
+    "0.3.0-manual.zip": "5232204fd6a49af8",
     "format-1-solvers.pickle": "0ba834f17995a64e",
     "format-1.pickle": "14d189c2b0affb36",
     "format-2.pickle": "527ff5ca36783870",
+    "format-3.pickle": "41b58eee543e6f13",
 }
 # The lists hold every member that looked public. These are in no release's README, manual, examples
 # or API reference, under their own class or a base of it, so they are not promised.
