@@ -145,9 +145,10 @@ def _nearby(
     for step in sizes * rng.uniform(-1, 1, (count, *sizes.shape)):
         try:
             moved = [geometry.move(best.x, multiple * step)[0] for multiple in multiples]
-            if whole and any(whole.violation(whole.clip(x.ravel())) > FEASIBLE for x in moved):
-                continue  # a projection would take an integer programme
-            moved = [whole.clip(x.ravel()).reshape(x.shape) for x in moved] if whole else moved
+            if whole:
+                moved = [whole.clip(x.ravel()).reshape(x.shape) for x in moved]
+                if any(whole.violation(x.ravel()) > FEASIBLE for x in moved):
+                    continue  # a projection would take an integer programme
             points = [objective.evaluate(x, zero=np.inf) for x in moved]
         except ProblemError:
             yield []

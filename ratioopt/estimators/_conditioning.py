@@ -29,6 +29,7 @@ from ratioopt.estimators._blockwise import (
 from ratioopt.estimators._cells import CellRepair
 from ratioopt.estimators._supervision import Links, Supervision
 from ratioopt.estimators._weak_directions import weak_directions
+from ratioopt.estimators._whitening import chance_level
 from ratioopt.links import sample_links
 
 SAMPLE_ROWS = 2048  # they fix a median or a principal direction to a few percent
@@ -37,7 +38,6 @@ _LEAST_KEPT = 0.25  # where trimming would leave less of the links, they are abo
 _GAP = 2.0001  # a factor between successive values, which a tail of finite variance seldom shows
 _GAUSSIAN_REACH = 3.0  # standard deviations: the largest among some hundreds of rows
 _WITNESSES = 256  # features to correlate each one with, so that the cost is linear in the width
-_ODDS = 20  # against taking a chance correlation for a real one
 _WILD_SIZE = 100  # times a column's geometric mean: heavy tails stay below this
 _LINKS_PER_DIRECTION = 5  # with fewer, weak directions are only overfitted
 _MOST_DIRECTIONS = 512  # each costs time in every eigendecomposition
@@ -343,7 +343,7 @@ def _as_if_gaussian(deviations: Matrix, largest: Array) -> Array:
     scores = (dense(deviations[:, witnesses]) - means[witnesses]) * _inverse(spread[witnesses])
     # Those with two values are left out: the codes of one category always bear each other out.
     scores *= ((scores > scores.min(axis=0)) & (scores < scores.max(axis=0))).any(axis=0)
-    chance, alone = np.sqrt(2 * np.log(_ODDS * len(witnesses)) / n), np.zeros(p)
+    chance, alone = chance_level(len(witnesses), n), np.zeros(p)
     tailless = np.flatnonzero(largest < _GAUSSIAN_REACH * spread)
     for part in (tailless[part] for part in blocks(len(tailless), max(n, _WITNESSES), 2**18)):
         covariances = np.abs(deviations[:, part].T @ scores) * (part[:, None] != witnesses) / n

@@ -192,14 +192,16 @@ class KernelMetricLearner(RobustLearner):
             partial(copy(self)._lift, gamma=self.gamma_, basis=basis, centre=centre), basis
         )
         drawn = Sample.draw(X, links.linked(X.shape[0]), deepcopy(untouched))
-        if self._may_be_linear(data, embedding):
+        may_be_linear = self._may_be_linear(data)
+        error = _error(embedding) if may_be_linear and not data.links.shortfall else 0.0
+        if may_be_linear and (data.links.shortfall or error > _POOR):
             rival = _LinearRival(**{name: getattr(self, name) for name in _SHARED})
             columns, linear = rival._conditioned_map(X, links, untouched)
             if data.links.shortfall:
                 is_likely = data.dominated or _may_be_dominated(X, drawn, links, columns)
                 is_linear = is_likely and not _is_clearly_better(embedding, linear, rng)
             else:
-                wanted = clearly_below(_error(embedding), data.links.must.effective_count)
+                wanted = clearly_below(error, data.links.must.effective_count)
                 is_linear = _error(linear, [rival.shrinkage_]) < wanted
             if is_linear:
                 self._adopt(rival, columns)
@@ -214,12 +216,10 @@ class KernelMetricLearner(RobustLearner):
             core = _CORE / (1 - links.shortfall) ** 2  # few links may miss such a class
             self._core = core * float(np.vdot(columns, scatter @ columns))
 
-    def _may_be_linear(self, data: Conditioned, embedding: Embedding) -> bool:
+    def _may_be_linear(self, data: Conditioned) -> bool:
         is_default = self.kernel == "rbf" and self.gamma is None and not self.kernel_params
         fits = (self.n_components or 0) <= data.X.shape[1]
-        if not (is_default and fits and self.task == "cluster"):
-            return False
-        return data.links.shortfall > 0 or _error(embedding) > _POOR
+        return is_default and fits and self.task == "cluster"
 
     def _adopt(self, linear: RobustMetricLearner, columns: Array) -> None:
         for name, value in vars(linear).items():

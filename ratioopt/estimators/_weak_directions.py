@@ -22,12 +22,12 @@ from ratioopt.estimators._whitening import (
     TRIAL_SHRINKAGES,
     HeldOut,
     LinkStatistics,
+    chance_level,
     clearly_below,
 )
 
 _MOST = 32  # directions from one search
 _HELD_OUT = 0.2  # of the rows, which takes about a third of the links
-_ODDS = 20  # against any feature of pure noise passing for a signal
 _STILL_NEW = 0.1  # the worth of a feature that the leading directions reproduce on the sample
 _TALL = 1.2  # rows for each feature, from which regression needs almost no ridge
 _TALL_RIDGE, _WIDE_RIDGE = 1e-5, 0.1  # in mean eigenvalues beyond the leading ones
@@ -82,7 +82,7 @@ def _features(D: Matrix, Z: Array, must: Links) -> Array:
     n, p = D.shape
     mean = D.sum(axis=0) / n
     agreement = _agreement(D, must, mean)
-    real = np.flatnonzero(agreement > np.sqrt(2 * np.log(_ODDS * p)))
+    real = np.flatnonzero(agreement > chance_level(p))
     variances = (D[:, real] ** 2).sum(axis=0) - n * mean[real] ** 2
     held = (D[:, real].T @ Z) ** 2 @ (1 / ((Z**2).sum(axis=0) + TINY)) / (variances + TINY)
     chosen = real[np.argsort(-agreement[real] * (1 + _STILL_NEW - held), kind="stable")[:_MOST]]

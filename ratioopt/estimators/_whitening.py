@@ -22,6 +22,7 @@ TRIAL_SHRINKAGES = (0.03, 0.4)  # a light and a heavy one rank two embeddings as
 _LEAST_SHRINKAGE = 1e-8  # for a signal in a direction of tiny variance, which the others drown
 _LESS_ERROR = 0.25  # the share of wrongly ordered links that a riskier choice must put right
 SIGNIFICANT = 3.0  # standard errors, which the best of several trials seldom gains by chance
+_ODDS = 20  # against taking a chance correlation for a real one
 FULL_WEIGHT = 4.0  # the signal, in noise levels, from which a direction counts in full
 _ASKED_WEIGHT = 0.25  # the same for a direction that the caller asked for, as small classes need
 _SATURATION = 10.0  # in within-class variances; a stronger signal is damped
@@ -102,7 +103,8 @@ class HeldOut:
 
     @classmethod
     def of(cls, Z: Array, links: Supervision, rows: Array) -> Self:
-        kinds = [kind.take(kind.touching(rows)) for kind in (links.must, links.cannot)]
+        """From `links` that all touch the held-out `rows`."""
+        kinds = links.must, links.cannot
         pairs = [kind.pairs for kind in kinds]
         return cls(
             rows, pairs, [Z[p[:, 0]] - Z[p[:, 1]] for p in pairs], [k.weights for k in kinds]
@@ -176,6 +178,11 @@ class LinkStatistics:
         if 1 - unshrunk < clearly_below(1 - score, self.links.must.effective_count):
             return _LEAST_SHRINKAGE, unshrunk
         return odds * best / (odds * best + 1 - best), score
+
+
+def chance_level(count: int, n: int = 1) -> float:
+    """What the largest of `count` means, each of n standard normal values, seldom exceeds."""
+    return float(np.sqrt(2 * np.log(_ODDS * count) / n))
 
 
 def clearly_below(error: float, n_links: float) -> float:

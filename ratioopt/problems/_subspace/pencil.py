@@ -82,9 +82,9 @@ def as_pencil(A: Any, B: Any, *, dense: bool = False) -> Pencil:
     )
     if (constant := _constant_features(A, B)).any():
         A, B = (M * np.outer(~constant, ~constant) for M in (A, B))
+    root = semidefinite_root(B, "B", precisions[1])
     noise = eigenvalue_noise(len(A), max(precisions))
-    definite = exceeds(unit_diagonal(B)[0], eigenvalue_noise(len(B), precisions[1]))
-    if definite or len(root := semidefinite_root(B, "B", precisions[1])) == len(B):
+    if len(root) == len(B):
         return Pencil(A, B, noise, True, tuple(precisions))
     cleared = root.T @ root
     removed = norm(unit_diagonal(B - cleared, cleared.diagonal())[0])
